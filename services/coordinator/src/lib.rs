@@ -1,0 +1,1 @@
+//! The Resurgo coordinator: owns all durable state and decides resumption.

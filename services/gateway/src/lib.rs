@@ -1,0 +1,1 @@
+//! The Resurgo gateway: runs turns and delivers to channels.

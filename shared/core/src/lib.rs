@@ -1,0 +1,1 @@
+//! The rules of Resurgo, as pure functions.

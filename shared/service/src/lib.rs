@@ -1,0 +1,1 @@
+//! What both Resurgo services need: config, auth, telemetry and serving.

@@ -1,0 +1,1 @@
+//! Strict fakes and a process harness for Resurgo's tests.
