@@ -1,1 +1,7 @@
-//! The rules of Resurgo, as pure functions.
+//! The rules of Resurgo, as pure functions: no I/O, clock, randomness or async.
+
+pub mod ids;
+pub mod limits;
+pub mod refusal;
+pub mod request;
+pub mod time;
