@@ -6,3 +6,5 @@ include!(concat!(env!("OUT_DIR"), "/resurgo.v1.rs"));
 
 /// The encoded `FileDescriptorSet`, for reflection and JSON.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+pub use prost::bytes::Bytes;
