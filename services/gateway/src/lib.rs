@@ -1,1 +1,3 @@
 //! The Resurgo gateway: runs turns and delivers to channels.
+
+pub mod tools;

@@ -1,0 +1,130 @@
+//! The file tools. Every path is opened relative to one folder handle, so none can lead out.
+
+mod error;
+mod read;
+mod search;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::{
+    fs::{DirBuilder, File},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{self, Component, Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use cap_std::{
+    ambient_authority,
+    fs::{Dir, OpenOptions, OpenOptionsExt},
+};
+use rustix::fs::OFlags;
+use tokio::task::spawn_blocking;
+
+use self::error::FileError;
+use super::{Output, identity, output::parse_arguments};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the workspace {path}: {cause}; check tools.workspace")]
+pub struct WorkspaceError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// The folder in which the agent works. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Workspace(Arc<Root>);
+
+#[derive(Debug)]
+struct Root {
+    dir: Dir,
+    /// With links resolved.
+    path: PathBuf,
+    /// As the operator wrote it. An absolute path may start with either.
+    alias: PathBuf,
+    id: String,
+    /// Held from an edit's read to its write, so that two edits of one file both count.
+    editing: Mutex<()>,
+}
+
+impl Workspace {
+    /// Opens the folder, and creates it if it is missing.
+    pub fn open(path: &Path) -> Result<Self, WorkspaceError> {
+        let root = Root::open(path).map_err(|cause| WorkspaceError { path: path.into(), cause })?;
+        Ok(Self(Arc::new(root)))
+    }
+
+    /// The same on every gateway that shares this folder.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Runs one of the five file tools.
+    pub async fn call(&self, name: &str, arguments: &str) -> Output {
+        let (root, name, arguments) = (self.0.clone(), name.to_owned(), arguments.to_owned());
+        match spawn_blocking(move || root.call(&name, &arguments)).await {
+            Ok(Ok(text)) => Output::Done(text),
+            Ok(Err(error @ FileError::NotSynced(_))) => Output::MayHaveRun(error.to_string()),
+            Ok(Err(error)) => Output::Failed(error.to_string()),
+            Err(error) => Output::MayHaveRun(format!("the tool did not finish: {error}")),
+        }
+    }
+
+    /// The clean text of an instruction file, if there is one with anything in it. This blocks.
+    pub fn read_instruction(&self, name: &str) -> Option<String> {
+        match self.0.read_instruction(name) {
+            Ok(text) => Some(text).filter(|text| !text.is_empty()),
+            Err(FileError::Missing) => None,
+            Err(error) => {
+                tracing::warn!(file = name, %error, "skipping an instruction file");
+                None
+            }
+        }
+    }
+}
+
+impl Root {
+    fn open(path: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        Ok(Self {
+            dir: Dir::open_ambient_dir(path, ambient_authority())?,
+            path: path.canonicalize()?,
+            alias: path::absolute(path)?,
+            id: identity::of(path)?,
+            editing: Mutex::default(),
+        })
+    }
+
+    fn call(&self, name: &str, arguments: &str) -> Result<String, FileError> {
+        match name {
+            "read_file" => self.read_file(parse_arguments(arguments)?),
+            "list_dir" => self.list_dir(parse_arguments(arguments)?),
+            "search_files" => self.search_files(parse_arguments(arguments)?),
+            "write_file" => self.write_file(parse_arguments(arguments)?),
+            "edit_file" => self.edit_file(parse_arguments(arguments)?),
+            _ => Err(FileError::UnknownTool(name.to_owned())),
+        }
+    }
+
+    /// Makes `path` relative to the workspace. The folder handle, not this, does the confining.
+    fn relative(&self, path: &str) -> PathBuf {
+        let path = Path::new(path);
+        let inside = path.strip_prefix(&self.path).or_else(|_| path.strip_prefix(&self.alias));
+        let parts = inside.unwrap_or(path).components();
+        let path: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
+        if path.as_os_str().is_empty() { ".".into() } else { path }
+    }
+
+    /// Opens a regular file. A pipe or a device is refused, without waiting for its other end.
+    fn open_file(&self, path: &Path) -> Result<File, FileError> {
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+        let file = self.dir.open_with(path, OpenOptions::new().read(true).custom_flags(flags))?;
+        FileError::unless_regular(&file.metadata()?)?;
+        Ok(file.into_std())
+    }
+}
