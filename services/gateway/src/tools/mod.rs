@@ -3,11 +3,38 @@
 //! Nothing here decides whether a call may run, and nothing here repeats one. Policy, approvals
 //! and intents come first, in the turn runner.
 
+mod capture;
+mod code;
+mod hook;
 mod identity;
+mod keeper;
+mod mcp;
 mod output;
 mod privacy;
+mod process;
+pub mod sandbox;
 mod workspace;
 
-pub use output::Output;
-pub use privacy::{Exposed, check_private};
-pub use workspace::{Workspace, WorkspaceError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use sha2::{Digest, Sha256};
+
+pub use self::{
+    code::{Bridge, CodeRun},
+    hook::{Hook, HookError},
+    keeper::{Keepers, KeepersError, keeper_main},
+    mcp::{McpServers, Traits},
+    output::Output,
+    privacy::{Exposed, check_private},
+    workspace::{Workspace, WorkspaceError},
+};
+
+/// 32 hexadecimal digits that stand for `text`, the same in every version.
+fn digest(text: &str) -> String {
+    Sha256::digest(text).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// No lock here guards a state that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -8,9 +8,8 @@ mod tests;
 mod write;
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::File,
     io,
-    os::unix::fs::DirBuilderExt,
     path::{self, Component, Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -19,6 +18,7 @@ use cap_std::{
     ambient_authority,
     fs::{Dir, OpenOptions, OpenOptionsExt},
 };
+use resurgo_service::config::create_private_dir;
 use rustix::fs::OFlags;
 use tokio::task::spawn_blocking;
 
@@ -90,7 +90,7 @@ impl Workspace {
 
 impl Root {
     fn open(path: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        create_private_dir(path)?;
         Ok(Self {
             dir: Dir::open_ambient_dir(path, ambient_authority())?,
             path: path.canonicalize()?,

@@ -3,7 +3,6 @@
 use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
-    sync::PoisonError,
 };
 
 use cap_std::fs::{OpenOptions, Permissions};
@@ -12,7 +11,7 @@ use resurgo_service::failpoint;
 use serde::Deserialize;
 
 use super::{FileError, Root};
-use crate::tools::identity::OWN_PREFIX;
+use crate::tools::{identity::OWN_PREFIX, lock};
 
 const EDIT_MIB: usize = 16;
 
@@ -37,7 +36,7 @@ impl Root {
 
     pub(super) fn edit_file(&self, request: EditFile) -> Result<String, FileError> {
         let path = self.relative(&request.path);
-        let _editing = self.editing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _editing = lock(&self.editing);
         let mut bytes = Vec::new();
         self.open_file(&path)?.take((EDIT_MIB * MIB) as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.len() > EDIT_MIB * MIB {

@@ -1,0 +1,148 @@
+//! Tools on MCP servers, over stdio or streamable HTTP. A request is never sent twice.
+
+mod catalogue;
+mod connection;
+mod error;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+    sync::Arc,
+};
+
+use futures::future::join_all;
+use resurgo_proto::ToolSpec;
+use resurgo_service::{config::McpConfig, secrets::Redactor};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ContentBlock, JsonObject, ResourceContents,
+};
+use serde_json::json;
+
+use self::{
+    catalogue::{Catalogue, public_name},
+    server::Server,
+};
+use super::{Output, output::parse_arguments};
+
+const CALL_ID_KEY: &str = "resurgo/callId";
+const CONTEXT_KEY: &str = "resurgo/context";
+
+/// What the operator has said about a tool. A server's own hints count for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    /// It runs without approval.
+    pub allowed: bool,
+    pub replay_safe: bool,
+}
+
+/// Every configured server. Cheap to clone; the last clone takes the child processes with it.
+#[derive(Clone)]
+pub struct McpServers(Arc<Shared>);
+
+struct Shared {
+    servers: BTreeMap<String, Server>,
+    /// By the name that the model uses.
+    traits: HashMap<String, Traits>,
+    catalogue: Arc<Catalogue>,
+    redactor: Redactor,
+}
+
+impl McpServers {
+    /// Starts nothing. `cache` is a folder for the servers' last known tool lists.
+    pub fn new(configs: &BTreeMap<String, McpConfig>, cache: &Path, redactor: Redactor) -> Self {
+        let catalogue = Arc::new(Catalogue::default());
+        let (mut servers, mut traits) = (BTreeMap::new(), HashMap::<_, Traits>::new());
+        for (name, config) in configs {
+            let shelf = catalogue.shelf(name, config, cache, redactor.clone());
+            let server = Server::new(config.clone(), shelf, redactor.clone());
+            servers.insert(name.clone(), server);
+            for tool in &config.allow {
+                traits.entry(public_name(name, tool)).or_default().allowed = true;
+            }
+            for tool in &config.replay_safe {
+                traits.entry(public_name(name, tool)).or_default().replay_safe = true;
+            }
+        }
+        Self(Arc::new(Shared { servers, traits, catalogue, redactor }))
+    }
+
+    /// Starts every server in the background. Without this, each starts when it is first needed.
+    pub fn start(&self) {
+        self.0.servers.values().for_each(Server::start);
+    }
+
+    /// The known tools, in order of name. This waits, once and briefly, only for a server whose
+    /// tools have never been seen.
+    pub async fn tools(&self) -> Arc<[ToolSpec]> {
+        let unknown = self.0.servers.values().filter(|server| !server.shelf.is_filled());
+        join_all(unknown.map(Server::discover)).await;
+        self.0.catalogue.specs()
+    }
+
+    /// `None` if `name` belongs to no configured server.
+    pub fn traits(&self, name: &str) -> Option<Traits> {
+        self.server_of(name).map(|_| self.0.traits.get(name).copied().unwrap_or_default())
+    }
+
+    pub async fn call(
+        &self,
+        name: &str,
+        arguments: &str,
+        call_id: &str,
+        context: &BTreeMap<String, String>,
+    ) -> Output {
+        let Some(server) = self.server_of(name) else {
+            return Output::Failed(format!("no MCP server has a tool named {name:?}"));
+        };
+        let arguments: JsonObject = match parse_arguments(arguments) {
+            Ok(arguments) => arguments,
+            Err(error) => return Output::Failed(error.to_string()),
+        };
+        let mut request = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
+        let meta = &mut request.meta.get_or_insert_default().0.0;
+        meta.insert(CALL_ID_KEY.into(), call_id.into());
+        meta.insert(CONTEXT_KEY.into(), json!(context));
+
+        match server.call(request).await {
+            Ok(result) if result.is_error == Some(true) => Output::Failed(render(result)),
+            Ok(result) => Output::Done(render(result)),
+            Err(error) => {
+                let text = format!("the MCP server {} {error}", server.shelf.server);
+                let text = self.0.redactor.redact(text);
+                if error.may_have_run() { Output::MayHaveRun(text) } else { Output::Failed(text) }
+            }
+        }
+    }
+
+    /// Connects to every server. For each: its number of tools, or a sentence on what is wrong.
+    pub async fn check(&self) -> Vec<(String, Result<usize, String>)> {
+        let checks = self.0.servers.iter().map(|(name, server)| async move {
+            let explain = |error| self.0.redactor.redact(format!("the MCP server {name} {error}"));
+            (name.clone(), server.check().await.map_err(explain))
+        });
+        join_all(checks).await
+    }
+
+    fn server_of(&self, name: &str) -> Option<&Server> {
+        self.0.servers.get(name.split_once(catalogue::SEPARATOR)?.0)
+    }
+}
+
+fn render(result: CallToolResult) -> String {
+    if result.content.is_empty() {
+        return result.structured_content.map(|value| value.to_string()).unwrap_or_default();
+    }
+    let parts = result.content.into_iter().map(|block| match block {
+        ContentBlock::Text(block) => block.text,
+        ContentBlock::ResourceLink(link) => format!("[A link to {}]", link.uri),
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::TextResourceContents { text, .. } => text,
+            _ => "[A binary resource, which cannot be shown.]".into(),
+        },
+        _ => "[An image or other media, which cannot be shown.]".into(),
+    });
+    parts.collect::<Vec<_>>().join("\n")
+}

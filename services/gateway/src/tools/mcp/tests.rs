@@ -1,0 +1,183 @@
+//! The MCP client against a stdio server and an HTTP server that misbehave on request.
+
+use std::{fs, sync::Mutex, time::Duration};
+
+use axum::{
+    Json, Router,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+
+use super::*;
+
+fn servers(config: McpConfig, folder: &TempDir) -> McpServers {
+    let configs = [("shop".to_owned(), config)].into();
+    McpServers::new(&configs, &folder.path().join("cache"), Redactor::new(["hunter22".into()]))
+}
+
+fn stdio(folder: &TempDir) -> McpConfig {
+    let log = folder.path().join("log").display().to_string();
+    McpConfig {
+        command: Some("sh".into()),
+        args: vec!["-c".into(), include_str!("fake_server.sh").into()],
+        env: [("LOG".into(), log.into()), ("KEY".into(), "hunter22".into())].into(),
+        timeout: Duration::from_secs(2),
+        ..McpConfig::default()
+    }
+}
+
+fn log(folder: &TempDir) -> String {
+    fs::read_to_string(folder.path().join("log")).unwrap_or_default()
+}
+
+async fn call(servers: &McpServers, name: &str) -> Output {
+    servers.call(name, r#"{"order":1}"#, "c1", &[("user".into(), "u7".into())].into()).await
+}
+
+#[tokio::test]
+async fn a_call_carries_its_id_and_context_beside_the_arguments() {
+    let folder = tempfile::tempdir().unwrap();
+    let servers = servers(stdio(&folder), &folder);
+    assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
+    let request: Value = serde_json::from_str(log(&folder).lines().last().unwrap()).unwrap();
+    assert_eq!(request["params"]["arguments"], json!({"order": 1}));
+    assert_eq!(request["params"]["_meta"]["resurgo/callId"], "c1");
+    assert_eq!(request["params"]["_meta"]["resurgo/context"], json!({"user": "u7"}));
+}
+
+#[tokio::test]
+async fn a_later_process_knows_the_tools_and_starts_the_server_on_the_first_call() {
+    let folder = tempfile::tempdir().unwrap();
+    let tools = servers(stdio(&folder), &folder).tools().await;
+    let refuse = public_name("shop", "re.fuse");
+    let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+    assert_eq!(names, ["shop__babble", "shop__die", "shop__ok", &refuse]);
+
+    let later = servers(stdio(&folder), &folder);
+    assert_eq!(later.tools().await, tools);
+    assert_eq!(log(&folder), "start\n");
+    assert_eq!(call(&later, &refuse).await, Output::Failed("no".into()));
+}
+
+#[tokio::test]
+async fn a_server_that_dies_or_babbles_leaves_the_call_unknown_and_is_started_afresh() {
+    for (tool, cause) in [("shop__die", "out of order, [redacted]"), ("shop__babble", "within 2s")]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let servers = servers(stdio(&folder), &folder);
+        let output = call(&servers, tool).await;
+        assert!(matches!(&output, Output::MayHaveRun(text) if text.contains(cause)), "{output:?}");
+        assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
+        assert_eq!(log(&folder).matches("start\n").count(), 2);
+        assert_eq!(log(&folder).matches("tools/call").count(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_start_offers_no_tools_and_says_why() {
+    let folder = tempfile::tempdir().unwrap();
+    let args = vec!["-c".into(), "echo no licence >&2".into()];
+    let servers = servers(McpConfig { args, ..stdio(&folder) }, &folder);
+    assert!(servers.tools().await.is_empty());
+    let output = call(&servers, "shop__ok").await;
+    assert!(matches!(&output, Output::Failed(text) if text.contains("no licence")), "{output:?}");
+    assert!(servers.check().await[0].1.as_ref().unwrap_err().contains("no licence"));
+}
+
+#[tokio::test]
+async fn bad_calls_fail_without_reaching_the_server() {
+    let folder = tempfile::tempdir().unwrap();
+    let servers = servers(stdio(&folder), &folder);
+    for (name, arguments) in [("shop__ok", "[1]"), ("shop__other", "{}"), ("bank__ok", "{}")] {
+        let output = servers.call(name, arguments, "c1", &BTreeMap::new()).await;
+        assert!(matches!(output, Output::Failed(_)), "{output:?}");
+    }
+    assert!(!log(&folder).contains("tools/call"));
+}
+
+#[tokio::test]
+async fn traits_come_from_the_config_alone_and_the_check_finds_a_misspelt_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (allow, replay_safe) = (vec!["ok".into()], vec!["re.fuse".into(), "okk".into()]);
+    let servers = servers(McpConfig { allow, replay_safe, ..stdio(&folder) }, &folder);
+    assert!(servers.check().await[0].1.as_ref().unwrap_err().contains("\"okk\""));
+    let traits = |name: &str| servers.traits(name).map(|of| (of.allowed, of.replay_safe));
+    assert_eq!(traits("shop__ok"), Some((true, false)));
+    assert_eq!(traits(&public_name("shop", "re.fuse")), Some((false, true)));
+    assert_eq!(traits("shop__die"), Some((false, false)));
+    assert_eq!(traits("read_file"), None);
+}
+
+#[test]
+fn names_are_valid_for_every_provider_and_stay_distinct() {
+    let long = "x".repeat(100);
+    let tools = ["a.b", "a/b", "a_b", "ä", &long, &format!("{long}y")];
+    let names = BTreeMap::from(tools.map(|tool| (public_name("shop", tool), tool)));
+    assert_eq!(names.len(), tools.len());
+    let valid = regex::Regex::new("^shop__[a-zA-Z0-9_-]{1,58}$").unwrap();
+    assert!(names.keys().all(|name| valid.is_match(name)), "{names:?}");
+}
+
+/// Each tool is named after the way in which a call to it is answered.
+fn answer_over_http(request: &Value, calls: &Mutex<Vec<String>>) -> Response {
+    let reply = |key: &str, value: Value| {
+        let body = json!({"jsonrpc": "2.0", "id": request["id"], key: value});
+        ([("mcp-session-id", "s1")], Json(body)).into_response()
+    };
+    let tools = ["ok", "cut", "404", "500", "503"].map(|n| json!({"name": n, "inputSchema": {}}));
+    let info = json!({"name": "fake", "version": "1"});
+    match request["method"].as_str().unwrap() {
+        "initialize" => reply(
+            "result",
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": info}),
+        ),
+        "tools/list" => reply("result", json!({"tools": tools})),
+        "tools/call" => {
+            let name = request["params"]["name"].as_str().unwrap();
+            calls.lock().unwrap().push(name.into());
+            match name {
+                "ok" => reply("result", json!({"content": [{"type": "text", "text": "fine"}]})),
+                "cut" => ([(CONTENT_TYPE, "text/event-stream")], "id: 1\n\n").into_response(),
+                status => status.parse::<StatusCode>().unwrap().into_response(),
+            }
+        }
+        method if method.starts_with("notifications/") => StatusCode::ACCEPTED.into_response(),
+        _ => reply("error", json!({"code": -32601, "message": "no such method"})),
+    }
+}
+
+#[tokio::test]
+async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_failed() {
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let seen = calls.clone();
+    let answer = async move |Json(request): Json<Value>| answer_over_http(&request, &seen);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = Some(format!("http://{}/mcp?key=canary", listener.local_addr().unwrap()));
+    let serve = axum::serve(listener, Router::new().route("/mcp", post(answer)));
+    let serving = tokio::spawn(serve.into_future());
+
+    let folder = tempfile::tempdir().unwrap();
+    let servers = servers(McpConfig { url, ..McpConfig::default() }, &folder);
+    for (tool, unknown) in [("cut", true), ("404", false), ("500", true), ("503", false)] {
+        let output = call(&servers, &format!("shop__{tool}")).await;
+        let expected = matches!(
+            (&output, unknown),
+            (Output::MayHaveRun(_), true) | (Output::Failed(_), false)
+        );
+        assert!(expected, "{tool}: {output:?}");
+    }
+    assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
+    assert_eq!(*calls.lock().unwrap(), ["cut", "404", "500", "503", "ok"]);
+
+    serving.abort();
+    serving.await.unwrap_err();
+    for _ in ["on the old connection", "on a new one"] {
+        let output = call(&servers, "shop__ok").await;
+        let Output::Failed(text) = &output else { panic!("{output:?}") };
+        assert!(text.contains("refused") && !text.contains("canary"), "{text}");
+    }
+}

@@ -1,0 +1,100 @@
+//! Child processes that inherit no secret, and do not outlive whoever started them.
+
+use std::{
+    env,
+    ffi::OsStr,
+    io,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
+pub(super) const SHELL: &str = "/bin/sh";
+
+/// A command with a clean environment.
+pub(super) fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear();
+    command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    command
+}
+
+/// Leads a new process group, and kills all of it when its own input is closed. The kernel does
+/// that closing for a parent that is killed, so this works where no `Drop` gets to run.
+pub(super) fn watchdog() -> Command {
+    let mut command = Command::new(SHELL);
+    command.args(["-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]).env_clear();
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// A child with its three streams piped. Its process group dies when this is dropped.
+#[derive(Debug)]
+pub(super) struct Tethered {
+    pub(super) child: tokio::process::Child,
+    _watchdog: tokio::process::Child,
+}
+
+pub(super) struct Pipes {
+    pub(super) stdin: tokio::process::ChildStdin,
+    pub(super) stdout: tokio::process::ChildStdout,
+    pub(super) stderr: tokio::process::ChildStderr,
+}
+
+impl Tethered {
+    pub(super) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
+        let watchdog = tokio::process::Command::from(watchdog()).spawn()?;
+        let group = watchdog.id().ok_or(io::ErrorKind::NotFound)?;
+        command.process_group(group.cast_signed());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
+        match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => {
+                Ok((Self { child, _watchdog: watchdog }, Pipes { stdin, stdout, stderr }))
+            }
+            _ => Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+}
+
+/// A number from a `/proc/PID/stat` file, by its position in proc(5).
+pub(super) fn stat_field(stat: &[u8], position: usize) -> Option<u64> {
+    // The second field is the program's name, in brackets, and may hold any bytes.
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(position - 3)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::{io::AsyncReadExt, time::timeout};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn dropping_a_child_ends_its_own_children_too() {
+        let mut shell = command(SHELL);
+        shell.args(["-c", "sleep 60 & echo; wait"]);
+        let (child, mut pipes) = Tethered::spawn(shell).unwrap();
+        pipes.stdout.read_u8().await.unwrap();
+        drop(child);
+        // The pipe ends only once `sleep`, which holds it too, is gone.
+        let end = timeout(Duration::from_secs(20), pipes.stdout.read(&mut [0])).await;
+        assert_eq!(end.unwrap().unwrap(), 0);
+    }
+
+    #[test]
+    fn an_odd_program_name_does_not_shift_the_fields() {
+        assert_eq!(stat_field(b"12 (a) S 9 \xff) S 34 56", 4), Some(34));
+    }
+
+    #[test]
+    fn a_child_inherits_only_the_listed_variables() {
+        let output = command("env").output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        let names: Vec<_> = text.lines().map(|line| line.split('=').next().unwrap()).collect();
+        assert!(names.contains(&"PATH") && names.iter().all(|name| INHERITED.contains(name)));
+    }
+}
