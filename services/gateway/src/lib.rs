@@ -1,3 +1,4 @@
 //! The Resurgo gateway: runs turns and delivers to channels.
 
+pub mod model;
 pub mod tools;
