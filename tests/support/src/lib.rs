@@ -1,1 +1,3 @@
 //! Strict fakes and a process harness for Resurgo's tests.
+
+pub mod model;
