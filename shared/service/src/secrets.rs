@@ -10,7 +10,7 @@ use std::{
 pub use secrecy::{ExposeSecret, SecretString};
 
 /// Anything shorter would match ordinary text, and protects nothing.
-const SHORTEST_REDACTED: usize = 6;
+const SHORTEST_REDACTED: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {

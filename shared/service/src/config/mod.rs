@@ -1,19 +1,27 @@
 //! The configuration: a TOML file, overridden by the environment, with a default for every key.
 
 pub mod channels;
+mod credentials;
+mod error;
 pub(crate) mod home;
+mod load;
 mod model;
+mod patch;
 mod recovery;
 mod services;
+mod source;
 mod tools;
+mod trial;
+mod validate;
 pub mod values;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 pub use self::{
     channels::ChannelsConfig,
+    error::ConfigError,
     home::{Home, create_private_dir},
     model::{AgentConfig, ModelConfig, Provider},
     recovery::{OnUnknownEffect, RecoveryConfig},
@@ -37,7 +45,6 @@ pub struct Config {
     pub tls: TlsConfig,
     #[serde(skip)]
     pub home: Home,
-    /// The file that this was read from, or would have been if it existed.
     #[serde(skip)]
-    pub file: PathBuf,
+    source: source::Source,
 }

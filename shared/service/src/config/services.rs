@@ -65,11 +65,12 @@ pub struct GatewayConfig {
 impl GatewayConfig {
     /// The configured name, or the host name and the gRPC port that the gateway is bound to.
     pub fn name_at(&self, port: u16) -> String {
-        self.name.clone().unwrap_or_else(|| {
-            let host = hostname::get().unwrap_or_else(|_| "localhost".into());
-            format!("{}:{port}", host.display())
-        })
+        self.name.clone().unwrap_or_else(|| format!("{}:{port}", host_name()))
     }
+}
+
+pub(super) fn host_name() -> String {
+    hostname::get().map_or_else(|_| "localhost".into(), |name| name.display().to_string())
 }
 
 impl Default for GatewayConfig {

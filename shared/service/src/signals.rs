@@ -1,0 +1,45 @@
+//! The signals that a service acts on.
+
+use std::{io, mem};
+
+use tokio::signal::unix::{self, SignalKind, signal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// The first SIGTERM or SIGINT: drain, then exit.
+    Stop,
+    /// Any later one: exit without waiting.
+    StopNow,
+    /// SIGHUP: restart onto the changed config.
+    Reload,
+}
+
+#[derive(Debug)]
+pub struct Signals {
+    terminate: unix::Signal,
+    interrupt: unix::Signal,
+    hangup: unix::Signal,
+    stopping: bool,
+}
+
+impl Signals {
+    /// From here on these signals no longer kill the process. Call it inside the runtime.
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+            stopping: false,
+        })
+    }
+
+    /// Cancel-safe.
+    pub async fn recv(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            _ = self.hangup.recv() => return Signal::Reload,
+        }
+        if mem::replace(&mut self.stopping, true) { Signal::StopNow } else { Signal::Stop }
+    }
+}
