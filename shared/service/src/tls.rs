@@ -35,7 +35,7 @@ pub(crate) enum Anonymous {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler")]
-pub(crate) fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

@@ -87,7 +87,8 @@ impl Hook {
             Ok(Answer::Reply { text }) => (HookOutcome::Reply, text),
             Ok(Answer::Silence) => (HookOutcome::Silence, String::new()),
             Err(error) => {
-                tracing::warn!(session, %error, stderr = ?lock(&complaints).text(), "the hook failed");
+                let stderr = lock(&complaints).text();
+                tracing::warn!(session, %error, ?stderr, "the hook failed");
                 return Err(error);
             }
         };

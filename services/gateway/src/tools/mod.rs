@@ -23,7 +23,7 @@ pub use self::{
     code::{Bridge, CodeRun},
     hook::{Hook, HookError},
     keeper::{Keepers, KeepersError, keeper_main},
-    mcp::{McpServers, Traits},
+    mcp::{McpServers, Traits, public_name as mcp_tool_name},
     output::Output,
     privacy::{Exposed, check_private},
     workspace::{Workspace, WorkspaceError},

@@ -115,6 +115,11 @@ impl Config {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
             let problem = "needs a name of only letters, digits, _ and -";
             self.require(!name.is_empty() && name.chars().all(is_plain), &table, problem)?;
+            let fits = name.len() <= 32 && name.starts_with(char::is_alphabetic);
+            let separable = !name.contains("__") && !name.ends_with('_');
+            let problem = "needs a name of up to 32 characters that starts with a letter, \
+                           has no __ and does not end in _";
+            self.require(fits && separable, &table, problem)?;
             let one_transport = server.command.is_some() != server.url.is_some();
             self.require(one_transport, &table, "needs either a command or a url")?;
             self.require_time(&format!("{table}.timeout"), server.timeout)?;

@@ -18,6 +18,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use backon::{ExponentialBuilder, Retryable};
 use resurgo_proto::{RunTask, TaskReport};
 use resurgo_service::{
     config::{ToolsConfig, create_private_dir},
@@ -175,8 +176,12 @@ fn forestall(record: &Record, outcome: Outcome) -> io::Result<()> {
 /// Whoever started the keeper has already waited for its exit, and so never sleeps here.
 async fn wait_for_outcome(record: &Record) -> io::Result<Outcome> {
     loop {
-        let record = record.clone();
-        if let Some(outcome) = blocking(move || record.outcome()).await? {
+        let read = || {
+            let record = record.clone();
+            blocking(move || record.outcome())
+        };
+        // A passing fault, such as a shortage of descriptors, must not lose a live command.
+        if let Some(outcome) = read.retry(ExponentialBuilder::new()).await? {
             return Ok(outcome);
         }
         tokio::time::sleep(POLL).await;

@@ -58,7 +58,7 @@ pub(super) struct Shelf {
 }
 
 /// `SERVER__TOOL`. A name that had to be changed ends in a hash, which keeps it distinct.
-pub(super) fn public_name(server: &str, tool: &str) -> String {
+pub fn public_name(server: &str, tool: &str) -> String {
     let full = format!("{server}{SEPARATOR}{tool}");
     let valid = full.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     if valid == full && full.len() <= NAME_BYTES {

@@ -109,9 +109,6 @@ fn http(
         let token = token.map_err(|error| McpError::Start(error.to_string()))?;
         settings = settings.auth_header(token.expose_secret());
     }
-    // This fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring is the provider that needs only a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = reqwest::Client::builder()
         .retry(reqwest::retry::never())
         .redirect(reqwest::redirect::Policy::none())

@@ -21,10 +21,8 @@ use rmcp::model::{
 };
 use serde_json::json;
 
-use self::{
-    catalogue::{Catalogue, public_name},
-    server::Server,
-};
+pub use self::catalogue::public_name;
+use self::{catalogue::Catalogue, server::Server};
 use super::{Output, output::parse_arguments};
 
 const CALL_ID_KEY: &str = "resurgo/callId";

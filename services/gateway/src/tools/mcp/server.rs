@@ -64,8 +64,10 @@ impl Server {
         if let Some(error) = result.as_ref().err().filter(|error| error.spoils_connection()) {
             warn(&self.shelf.server, error, &self.redactor);
             // Other calls in flight keep the old connection until they end.
-            let spoilt = |latest: &Attempt| matches!(latest.peek(), Some(Ok(latest)) if Arc::ptr_eq(latest, &connection));
-            lock(&self.latest).take_if(|(_, latest)| spoilt(latest));
+            lock(&self.latest).take_if(|(_, latest)| match latest.peek() {
+                Some(Ok(current)) => Arc::ptr_eq(current, &connection),
+                _ => false,
+            });
         }
         result
     }

@@ -152,6 +152,7 @@ fn answer_over_http(request: &Value, calls: &Mutex<Vec<String>>) -> Response {
 
 #[tokio::test]
 async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_failed() {
+    let _ = resurgo_service::tls::provider().install_default();
     let calls = Arc::new(Mutex::new(Vec::new()));
     let seen = calls.clone();
     let answer = async move |Json(request): Json<Value>| answer_over_http(&request, &seen);
