@@ -149,6 +149,31 @@ impl Bot {
     }
 }
 
+/// The chat that a session key stands for, if it is a channel's.
+pub fn route_of_session(key: &str) -> Option<Route> {
+    let (name, place) = key.split_once(':')?;
+    let (platform, account, place) = match name {
+        "telegram" => (Platform::Telegram, name, place),
+        "slack" => (Platform::Slack, name, place),
+        "matrix" => (Platform::Matrix, name, place),
+        "webhook" => {
+            let (_, place) = place.split_once(':')?;
+            (Platform::Webhook, &key[..key.len() - place.len() - 1], place)
+        }
+        _ => return None,
+    };
+    // A Matrix room's id has colons of its own, and a thread's starts with a dollar sign.
+    let thread_at = place.find(if platform == Platform::Matrix { ":$" } else { ":" });
+    let (chat, thread) = thread_at.map_or((place, ""), |at| (&place[..at], &place[at + 1..]));
+    Some(Route {
+        platform: platform.into(),
+        account: account.to_owned(),
+        chat: chat.to_owned(),
+        thread: thread.to_owned(),
+        message_id: String::new(),
+    })
+}
+
 /// The rest of `text`, if it starts with `name` and not with a longer name.
 fn after_name<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(name.len())?;

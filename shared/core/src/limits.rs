@@ -75,7 +75,9 @@ pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), Refused>
         KIB.. => format!("{} KiB", limit / KIB),
         _ => format!("{limit} bytes"),
     };
-    Err(Refused::over_limit(format!("{what} has {bytes} bytes, over the limit of {limit}; shorten it")))
+    Err(Refused::over_limit(format!(
+        "{what} has {bytes} bytes, over the limit of {limit}; shorten it"
+    )))
 }
 
 /// At most `bytes` from the start of `text`, in whole characters.

@@ -1,0 +1,55 @@
+//! A gateway's copy of the part of a session that the model may still need.
+
+use resurgo_proto::{Dispatch, Entry};
+
+use crate::journal::Progress;
+
+#[derive(Clone, Debug, Default)]
+pub struct Transcript {
+    /// The session's entries from `floor` on, with no gaps.
+    entries: Vec<Entry>,
+    floor: u64,
+    session_id: u64,
+}
+
+impl Transcript {
+    /// Brings a cached or empty transcript in line with a dispatch, as far as the dispatch allows.
+    pub fn adopt(&mut self, dispatch: &mut Dispatch) {
+        if self.session_id != dispatch.session_id || self.through() > dispatch.newest {
+            *self = Self { session_id: dispatch.session_id, ..Self::default() };
+        }
+        self.raise_floor(dispatch.floor);
+        self.extend(std::mem::take(&mut dispatch.entries));
+    }
+
+    pub fn raise_floor(&mut self, floor: u64) {
+        self.floor = self.floor.max(floor);
+        self.entries.drain(..self.entries.partition_point(|entry| entry.number < self.floor));
+    }
+
+    /// The number of the last entry that it has or has no need of. Read on from here to fill it.
+    pub fn through(&self) -> u64 {
+        self.entries.last().map_or(self.floor.saturating_sub(1), |entry| entry.number)
+    }
+
+    /// Takes the entries that continue it, and drops those that it has or that would leave a gap.
+    pub fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
+        for entry in entries {
+            if entry.number == self.through() + 1 {
+                self.entries.push(entry);
+            }
+        }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Folds into `progress` the entries of the turn that it has not seen.
+    pub fn catch_up(&self, turn_id: &str, progress: &mut Progress) {
+        let unseen = self.entries.partition_point(|entry| entry.number <= progress.last);
+        for entry in self.entries[unseen..].iter().filter(|entry| entry.turn_id == turn_id) {
+            progress.record(entry);
+        }
+    }
+}
