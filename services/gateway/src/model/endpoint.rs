@@ -14,6 +14,7 @@ use resurgo_proto::ModelResponse;
 use resurgo_service::{
     config::{ModelConfig, Provider},
     secrets::{ExposeSecret, Redactor, SecretError, SecretString},
+    tls,
 };
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -177,8 +178,7 @@ fn headers(api: &Api, key: Option<&SecretString>) -> Option<HeaderMap> {
 
 fn client(base: &Url, headers: HeaderMap) -> reqwest::Result<Client> {
     // An error only says that a provider is installed already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = tls::provider().install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("resurgo/", env!("CARGO_PKG_VERSION")))
         .default_headers(headers)

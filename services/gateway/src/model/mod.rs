@@ -7,6 +7,8 @@ mod offline;
 mod retry;
 mod stream;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::iter;

@@ -111,3 +111,31 @@ pub(super) fn events(
             .right_stream(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::stream;
+    use resurgo_service::config::Provider;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::model::wire;
+
+    #[tokio::test]
+    async fn an_answer_may_outlast_the_deadline_while_it_thinks_and_need_not_close() {
+        let thought = r#"{"choices":[{"delta":{"reasoning":"hm"}}]}"#;
+        let end = r#"{"choices":[{"finish_reason":"stop"}]}"#;
+        let events = stream::iter([thought; 8].into_iter().chain([end])).then(async |event| {
+            sleep(Duration::from_millis(50)).await;
+            Ok(event.to_owned())
+        });
+        let events = pin!(events.chain(stream::pending()));
+        let patience = Duration::from_millis(200);
+        let mut deadline = Deadline { timer: pin!(sleep(patience)), patience };
+        let (mut reader, mut draft) = (wire::of(Provider::OpenAi).reader(), Draft::default());
+        read(events, &mut *reader, &mut draft, &mut deadline, &mut |_| {}).await.unwrap();
+        assert!(draft.finish.is_some());
+    }
+}

@@ -50,11 +50,12 @@ impl Wire for Gemini {
         for message in call.history() {
             match message {
                 Message::User { text, images } => {
-                    let images = images.iter().map(|image| Data::InlineData {
+                    let images = images.iter().map(|image| Payload::InlineData {
                         mime_type: &image.media_type,
                         data: Encoded::Base64(image),
                     });
-                    let parts = images.chain(said(text).map(Data::Text)).map(Part::from).collect();
+                    let parts =
+                        images.chain(said(text).map(Payload::Text)).map(Part::from).collect();
                     contents.push(Content { role: "user", parts });
                 }
                 Message::Assistant { response, replay_blocks } => {
@@ -65,7 +66,7 @@ impl Wire for Gemini {
                     let outcome = if failed(result) { Outcome::Error } else { Outcome::Output };
                     let (id, name, response) =
                         (&call.provider_id, &call.name, outcome(output(result)));
-                    let part = Data::FunctionResponse { id, name, response }.into();
+                    let part = Payload::FunctionResponse { id, name, response }.into();
                     // The results of one step must come together.
                     match contents.last_mut() {
                         Some(last) if last.role == "user" => last.parts.push(part),
@@ -131,20 +132,20 @@ struct Content<'a> {
 #[serde(rename_all = "camelCase")]
 struct Part<'a> {
     #[serde(flatten)]
-    data: Data<'a>,
+    data: Payload<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     thought_signature: Option<String>,
 }
 
-impl<'a> From<Data<'a>> for Part<'a> {
-    fn from(data: Data<'a>) -> Self {
+impl<'a> From<Payload<'a>> for Part<'a> {
+    fn from(data: Payload<'a>) -> Self {
         Self { data, thought_signature: None }
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Data<'a> {
+enum Payload<'a> {
     Text(&'a str),
     InlineData { mime_type: &'a str, data: Encoded<'a> },
     FunctionCall { id: &'a str, name: &'a str, args: &'a RawValue },
@@ -163,14 +164,15 @@ fn answer(response: &ModelResponse, blocks: Option<Blocks>) -> serde_json::Resul
         Some(Blocks::Gemini { text, calls }) => (text, calls),
         _ => (None, Vec::new()),
     };
-    let text = said(&response.text).map(|text| Part { data: Data::Text(text), thought_signature });
+    let text =
+        said(&response.text).map(|text| Part { data: Payload::Text(text), thought_signature });
     let mut parts = Vec::from_iter(text);
     let mut signatures = signatures.into_iter();
     for (position, call) in response.calls.iter().enumerate() {
         let stand_in = || (position == 0).then(|| NO_SIGNATURE.to_owned());
         let (id, name) = (&call.provider_id, &call.name);
         parts.push(Part {
-            data: Data::FunctionCall { id, name, args: arguments(call)? },
+            data: Payload::FunctionCall { id, name, args: arguments(call)? },
             thought_signature: signatures.next().flatten().or_else(stand_in),
         });
     }
