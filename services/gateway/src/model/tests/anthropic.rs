@@ -53,7 +53,9 @@ async fn any_history_goes_out_in_a_valid_cached_request() {
     assert_eq!(headers["anthropic-version"], "2023-06-01");
     let cache = json!({ "type": "ephemeral" });
     let source = json!({ "type": "base64", "media_type": "image/png", "data": "cG5n" });
-    let result = |id, content, error| json!({ "type": "tool_result", "tool_use_id": id, "content": content, "is_error": error });
+    let result = |id: &str, content: &str, error: bool| -> Value {
+        json!({ "type": "tool_result", "tool_use_id": id, "content": content, "is_error": error })
+    };
     let expected = json!({
         "model": MODEL,
         "max_tokens": 32_000,
