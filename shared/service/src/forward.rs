@@ -64,7 +64,10 @@ impl<S> Forward<S> {
     {
         Self::new(move || {
             let mut targets = targets.clone();
-            async move { timeout(wait, targets.wait_for(Option::is_some)).await.ok()?.ok()?.clone() }
+            async move {
+                let found = timeout(wait, targets.wait_for(Option::is_some)).await.ok()?;
+                found.ok()?.clone()
+            }
         })
     }
 }

@@ -10,6 +10,8 @@ mod patch;
 mod recovery;
 mod services;
 mod source;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod trial;
 mod validate;

@@ -11,7 +11,7 @@ use std::{
 use serde::Deserialize;
 use toml::{
     Spanned,
-    de::{DeTable, DeValue, Deserializer},
+    de::{DeTable, DeValue, Deserializer, Error},
 };
 
 use super::{Config, ConfigError};
@@ -97,7 +97,7 @@ impl Source {
         let overrides = self.overrides.iter().enumerate();
         let mut readings: Vec<_> =
             overrides.clone().map(|(index, set)| set.readings(&self.position(index))).collect();
-        let mut first_errors = vec![None; readings.len()];
+        let mut errors = vec![Vec::new(); readings.len()];
         loop {
             let mut merged = file.clone();
             for ((index, set), readings) in overrides.clone().zip(&readings) {
@@ -112,10 +112,13 @@ impl Source {
             let Some(index) = error.span().and_then(|span| self.override_at(span.start)) else {
                 return Err(self.explain(&error));
             };
-            let first_error = first_errors[index].get_or_insert(error);
+            errors[index].push(error);
             readings[index].pop();
             if readings[index].is_empty() {
-                return Err(self.explain(first_error));
+                // A reading that had the right type has the most to say.
+                let is_mistyped = |error: &&Error| error.message().starts_with("invalid type");
+                let best = errors[index].iter().min_by_key(is_mistyped);
+                return Err(self.explain(best.unwrap_or(&errors[index][0])));
             }
         }
     }
@@ -137,7 +140,7 @@ impl Source {
     }
 
     /// The parser's own report is not used, because it quotes the line, secrets and all.
-    fn explain(&self, error: &toml::de::Error) -> ConfigError {
+    fn explain(&self, error: &Error) -> ConfigError {
         let problem = match error.message().strip_prefix("unknown field") {
             Some(rest) => format!("unknown key{rest}"),
             None => error.message().to_owned(),

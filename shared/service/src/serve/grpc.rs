@@ -37,7 +37,7 @@ impl GrpcRoutes {
         Self { tokens, routes: Routes::default(), names: Vec::new() }
     }
 
-    /// Serves `service` to `roles`. Its handlers find the [`TokenRole`] in the request's extensions.
+    /// Serves `service` to `roles`. Handlers find the [`TokenRole`] in the request's extensions.
     pub fn add<S>(mut self, roles: &'static [TokenRole], service: S) -> Self
     where
         S: Service<Request<Body>, Response = http::Response<Body>, Error = Infallible>,

@@ -2,6 +2,8 @@
 
 mod connections;
 mod grpc;
+#[cfg(test)]
+mod tests;
 mod web;
 
 use std::{io, net::SocketAddr};
