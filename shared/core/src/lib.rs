@@ -3,6 +3,7 @@
 //! The coordinator's rules are in [`coordinator`], with the recovery table in [`recovery`]. A
 //! gateway's are in [`step`], [`policy`] and [`request`]. Both read a turn through [`journal`].
 
+pub mod advice;
 pub mod budget;
 pub mod calendar;
 pub mod catalog;
