@@ -1,16 +1,27 @@
 //! Decides what a chat platform's message becomes: a turn, a one-line refusal, or nothing.
 
-use std::fmt::Write;
+use std::{fmt::Write, time::Duration};
 
 use resurgo_proto::{
     Admit, Claim, Image, Input, InputKind, Platform, ReplyMode, Role, Route, Source,
 };
 use sha2::{Digest, Sha256};
 
-use crate::limits::{self, KEY_BYTES, clip};
+use crate::{
+    limits::{self, KEY_BYTES, clip},
+    time::Time,
+};
 
 /// In `allow_from`, lets everyone in as a guest.
 pub const ANYONE: &str = "*";
+
+/// Older messages are history, and start no turn. Keys are kept for longer than this, so a
+/// platform's replay is always either recognised or too old.
+pub const HORIZON: Duration = Duration::from_hours(24);
+
+pub fn is_history(sent: Time, now: Time) -> bool {
+    now.since(sent) > HORIZON
+}
 
 /// Who may talk to one channel account, and how it answers.
 #[derive(Clone, Debug, Default)]
@@ -56,7 +67,11 @@ pub struct Inbound {
 impl Policy {
     /// Whether the message is for the agent, and so whether its images are worth fetching.
     pub fn welcomes(&self, bot: &Bot, message: &Inbound) -> bool {
-        bot.is_addressed(message) && self.role(&message.sender).is_some()
+        bot.is_addressed(message) && self.lists(&message.sender)
+    }
+
+    pub fn lists(&self, sender: &str) -> bool {
+        self.role(sender).is_some()
     }
 
     /// `None` for talk in a group that is not meant for the bot.
@@ -140,12 +155,11 @@ impl Bot {
             .map(|rest| rest.trim_start_matches([':', ',']).trim_start())
             .filter(|rest| !rest.is_empty())
             .unwrap_or(text);
-        let name = text.strip_prefix('/').unwrap_or("");
+        // Slack keeps `/status` for itself, so its users type a space first.
+        let Some(name) = text.trim_start().strip_prefix('/') else { return text.to_owned() };
         let suffix = name.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        match after_name(suffix, &self.handle) {
-            Some(rest) => format!("{}{rest}", &text[..text.len() - suffix.len()]),
-            None => text.to_owned(),
-        }
+        let rest = after_name(suffix, &self.handle).unwrap_or(suffix);
+        format!("/{}{rest}", &name[..name.len() - suffix.len()])
     }
 }
 
@@ -260,6 +274,7 @@ mod tests {
             ("ask @My_Bot.", Some("ask @My_Bot.")),
             ("@my_bot", Some("@my_bot")),
             ("@my_bot: /new", Some("/new")),
+            (" /stop@my_bot", Some("/stop")),
             ("/approve@my_bot 12", Some("/approve 12")),
         ] {
             let input = admit(in_group("guest", text)).and_then(|admit| admit.input);

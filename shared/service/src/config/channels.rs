@@ -1,19 +1,29 @@
 //! The `[channels]` tables. A platform is on if its table is there.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::values;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChannelsConfig {
+    /// The longest wait for a platform's answer.
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Duration,
     pub telegram: Option<TelegramConfig>,
     pub slack: Option<SlackConfig>,
     pub matrix: Option<MatrixConfig>,
     #[serde(deserialize_with = "endpoints")]
     pub webhook: BTreeMap<String, WebhookConfig>,
+}
+
+impl Default for ChannelsConfig {
+    fn default() -> Self {
+        let timeout = Duration::from_secs(30);
+        Self { timeout, telegram: None, slack: None, matrix: None, webhook: BTreeMap::new() }
+    }
 }
 
 impl ChannelsConfig {
@@ -114,6 +124,13 @@ mod default {
         matrix_token = "MATRIX_ACCESS_TOKEN",
         webhook_secret = "WEBHOOK_SECRET",
     }
+}
+
+/// A long poll lasts whole seconds, and must end well before the timeout.
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    Some(values::duration(deserializer)?)
+        .filter(|timeout| timeout.as_secs() >= 2)
+        .ok_or_else(|| Error::custom(r#"expected a timeout of "2s" or more"#))
 }
 
 /// Telegram's ids are numbers, and people write them as such.
