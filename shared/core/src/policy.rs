@@ -85,7 +85,7 @@ impl Authority<'_> {
     }
 
     /// Whether a Code Mode script may make this call. A script cannot wait for anyone.
-    pub fn judge_in_script(&self, tool: &str, arguments: &str) -> Result<(), String> {
+    pub fn judge_in_script(&self, tool: &str, arguments: &str) -> Result<Verdict, String> {
         let verdict = self.judge(tool, arguments)?;
         let nested = matches!(Builtin::named(tool), Some(Builtin::CodeExec | Builtin::CodeWait));
         if verdict.needs_approval {
@@ -93,7 +93,7 @@ impl Authority<'_> {
         } else if nested || verdict.runner != Runner::Gateway {
             Err(format!("`{tool}` is refused in a script; call it directly."))
         } else {
-            Ok(())
+            Ok(verdict)
         }
     }
 

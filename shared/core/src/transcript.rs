@@ -1,6 +1,6 @@
 //! A gateway's copy of the part of a session that the model may still need.
 
-use resurgo_proto::{Dispatch, Entry};
+use resurgo_proto::{Bytes, Dispatch, Entry, entry::Body};
 
 use crate::journal::Progress;
 
@@ -34,8 +34,13 @@ impl Transcript {
 
     /// Takes the entries that continue it, and drops those that it has or that would leave a gap.
     pub fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
-        for entry in entries {
+        for mut entry in entries {
             if entry.number == self.through() + 1 {
+                if let Some(Body::Response(response)) = &mut entry.body {
+                    // Copies, or a cached entry would keep the whole frame that it came in alive.
+                    response.setup_hash = Bytes::copy_from_slice(&response.setup_hash);
+                    response.provider_blocks = Bytes::copy_from_slice(&response.provider_blocks);
+                }
                 self.entries.push(entry);
             }
         }

@@ -1,0 +1,237 @@
+//! Keeps a stream to some coordinator open, and passes on what comes down it.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
+use resurgo_core::{PROTOCOL, limits::FRAME_BYTES};
+use resurgo_proto::{
+    Abilities, Hello, LinkRequest, Rejection, coordinator_service_client::CoordinatorServiceClient,
+    directive::Body,
+};
+use resurgo_service::{client, config::Config, readiness::Readiness};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::{Code, Status, transport::Endpoint};
+
+use super::{Link, outstanding::Answered};
+use crate::{lock, metrics, work::Work};
+
+/// Short enough to try every coordinator within one lease.
+const SILENCE: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_millis(2);
+/// Well inside the time for which a boot may be without a stream.
+const LONGEST_RETRY: Duration = Duration::from_millis(200);
+/// Not worth a warning: both services have just started, or one is restarting.
+const BRIEF_OUTAGE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Connection {
+    link: Link,
+    work: Arc<Work>,
+    readiness: Readiness,
+    endpoints: Vec<Endpoint>,
+    heartbeat: Duration,
+    /// Only its holdings and its drain flag are filled in afresh.
+    hello: Hello,
+    /// Since when there has been no stream, and the last problem that was logged.
+    outage: Option<(Instant, String)>,
+}
+
+/// Why a stream has ended.
+enum End {
+    Broken(String),
+    Rejected(Rejection),
+}
+
+impl Connection {
+    pub(crate) fn new(
+        config: &Config,
+        name: String,
+        abilities: Abilities,
+        work: Arc<Work>,
+        readiness: Readiness,
+    ) -> Result<Self, client::EndpointError> {
+        let urls = config.gateway.coordinator_url.iter();
+        Ok(Self {
+            link: work.link().clone(),
+            work,
+            readiness,
+            endpoints: urls
+                .map(|url| client::endpoint(url, &config.tls))
+                .collect::<Result<_, _>>()?,
+            heartbeat: Duration::from_secs(1).min(config.recovery.lease / 5).max(FIRST_RETRY),
+            hello: Hello {
+                protocol: PROTOCOL,
+                name,
+                boot: new_id(),
+                process: new_id(),
+                abilities: Some(abilities),
+                ..Hello::default()
+            },
+            outage: Some((Instant::now(), String::new())),
+        })
+    }
+
+    pub(crate) fn boot(&self) -> u64 {
+        self.hello.boot
+    }
+
+    /// Returns once the coordinator has taken the gateway's goodbye.
+    pub(crate) async fn run(mut self) {
+        let mut pause = FIRST_RETRY;
+        for endpoint in self.endpoints.clone().iter().cycle() {
+            let end = self.connect(endpoint).await.unwrap_or_else(End::Broken);
+            self.link.change(|outstanding| outstanding.close_stream());
+            self.work.set_connected(false);
+            if self.outage.is_none() {
+                self.outage = Some((Instant::now(), String::new()));
+                self.link.0.channel.send_replace(None);
+                pause = FIRST_RETRY;
+            }
+            match end {
+                End::Rejected(Rejection { boot_over: true, .. }) if self.work.is_leaving() => {
+                    return;
+                }
+                End::Rejected(Rejection { boot_over: true, reason }) => {
+                    tracing::warn!(reason, "this boot is over; connecting as a new one");
+                    self.work.abandon();
+                    (self.hello.boot, self.hello.returning) = (new_id(), false);
+                }
+                End::Rejected(Rejection { reason, .. }) => {
+                    self.report(format!("the coordinator refuses this gateway: {reason}"));
+                }
+                End::Broken(cause) => {
+                    self.report(format!("no link to {}: {cause}", endpoint.uri()))
+                }
+            }
+            sleep(pause).await;
+            pause = pause.mul_f32(1.25).min(LONGEST_RETRY);
+        }
+    }
+
+    fn report(&mut self, problem: String) {
+        if let Some((since, logged)) = &mut self.outage
+            && since.elapsed() > BRIEF_OUTAGE
+            && (logged.is_empty() || self.endpoints.len() == 1 && *logged != problem)
+        {
+            tracing::warn!("{problem}");
+            logged.clone_from(&problem);
+        }
+        self.readiness.set(Err(problem));
+    }
+
+    async fn connect(&mut self, endpoint: &Endpoint) -> Result<End, String> {
+        let silent = |_| format!("it has been silent for {SILENCE:?}");
+        let channel = timeout(SILENCE, endpoint.connect()).await.map_err(silent)?;
+        let channel = channel.map_err(|error| root_cause(&error));
+        self.link.0.channel.send_replace(channel.clone().ok());
+
+        // The last stream has been dropped, so nothing can start that these holdings leave out.
+        self.hello.stream += 1;
+        let (holdings, draining) = (Some(self.work.holdings()), self.work.is_draining());
+        let hello = Hello { holdings, draining, ..self.hello.clone() };
+        let (_abandon, frames) = frames(self.link.clone(), hello);
+        let mut client =
+            CoordinatorServiceClient::with_interceptor(channel?, self.link.0.bearer.clone())
+                .max_decoding_message_size(FRAME_BYTES);
+        let response = timeout(SILENCE, client.link(frames)).await.map_err(silent)?;
+        let mut directives = response.map_err(explain)?.into_inner();
+
+        let mut heartbeats = interval(self.heartbeat);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Counted in beats and not in time, so that a pause of this process is not taken for silence.
+        let mut unanswered = 0;
+        loop {
+            tokio::select! {
+                frame = directives.message() => {
+                    unanswered = 0;
+                    let frame = frame.map_err(explain)?.ok_or("it closed the stream")?;
+                    for directive in frame.directives.into_iter().filter_map(|it| it.body) {
+                        if let Some(rejection) = self.obey(directive) {
+                            return Ok(End::Rejected(rejection));
+                        }
+                    }
+                    self.work.frame_done();
+                }
+                _ = heartbeats.tick() => {
+                    if self.heartbeat * unanswered >= SILENCE {
+                        return Err(format!("it has been silent for {SILENCE:?}"));
+                    }
+                    unanswered += 1;
+                    self.link.change(|outstanding| outstanding.beat());
+                }
+            }
+        }
+    }
+
+    fn obey(&mut self, directive: Body) -> Option<Rejection> {
+        match directive {
+            Body::Rejection(rejection) => return Some(rejection),
+            Body::Welcome(_) => self.on_welcome(),
+            Body::Settled(report) => lock(&self.link.0.outstanding).settle(report),
+            Body::Reply(reply) => {
+                let answered = lock(&self.link.0.outstanding).answer(reply);
+                let Answered { command, outcome, caller } = answered?;
+                // In the order of the stream, so that a later dispatch finds the room that it frees.
+                let released = self.work.on_reply(&command, &outcome);
+                drop(caller.map(|caller| caller.send(outcome)));
+                drop(released);
+            }
+            other => self.work.obey(other),
+        }
+        None
+    }
+
+    fn on_welcome(&mut self) {
+        tracing::info!(name = self.hello.name, "linked to the coordinator");
+        metrics::LINKS.inc();
+        (self.hello.returning, self.outage) = (true, None);
+        self.link.change(|outstanding| outstanding.open_stream(self.hello.stream));
+        self.work.set_connected(true);
+        self.readiness.set(if self.work.is_draining() {
+            Err(crate::DRAINING.into())
+        } else {
+            Ok(())
+        });
+    }
+}
+
+/// The upward half of a stream. It ends when the guard is dropped.
+fn frames(
+    link: Link,
+    hello: Hello,
+) -> (DropGuard, impl Stream<Item = LinkRequest> + Send + 'static) {
+    let number = hello.stream;
+    let rest = stream::unfold(link, move |link| async move {
+        let frame = loop {
+            let woken = pin!(link.0.wake.notified());
+            if let Some(frame) = lock(&link.0.outstanding).next_frame(number) {
+                break frame;
+            }
+            woken.await;
+        };
+        Some((frame, link))
+    });
+    let first = LinkRequest { hello: Some(hello), ..LinkRequest::default() };
+    let abandoned = CancellationToken::new();
+    let frames = stream::iter([first]).chain(rest).take_until(abandoned.clone().cancelled_owned());
+    (abandoned.drop_guard(), frames)
+}
+
+fn new_id() -> u64 {
+    rand::random_range(1..=u64::MAX)
+}
+
+fn explain(status: Status) -> String {
+    match (status.code(), std::error::Error::source(&status)) {
+        (Code::Unauthenticated | Code::PermissionDenied, _) => {
+            "it does not accept the peer token; give both services the same one".to_owned()
+        }
+        (_, Some(source)) => root_cause(source),
+        _ => status.message().to_owned(),
+    }
+}
+
+/// The outer layers of a transport error say only "transport error".
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,31 @@
+//! One standalone turn, in the caller's own process.
+
+use std::sync::Arc;
+
+use resurgo_proto::{Abilities, Role, SendMessageRequest, SendMessageResponse};
+use resurgo_service::config::Config;
+
+use crate::{
+    Error,
+    agent::Agent,
+    api::{Caller, Chat},
+    boot::Boot,
+};
+
+/// Runs the turn here, on a boot of its own that takes no other work. It is never resumed.
+pub async fn run_local(
+    mut config: Config,
+    request: SendMessageRequest,
+) -> Result<SendMessageResponse, Error> {
+    config.channels = Default::default();
+    let agent = Arc::new(Agent::new(config)?);
+    let abilities = Abilities { standalone: true, ..agent.abilities() };
+    let name = format!("local-{:08x}", rand::random::<u32>());
+    let boot = Boot::start(agent.clone(), name, abilities, async {})?;
+
+    let caller = Caller { role: Role::Admin, traceparent: None };
+    let request = SendMessageRequest { wait: true, ..request };
+    let response = Chat::new(agent, Some(boot.id)).send(caller, request).await;
+    boot.leave().await;
+    Ok(response?)
+}

@@ -1,0 +1,226 @@
+//! What the coordinator has given this gateway to do: turns, sends and commands to watch.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use resurgo_core::{holdings::Holdings, ids::Epoch, refusal::Refused};
+use resurgo_proto::{
+    self as proto, Decline, Dispatch, Drain, Goodbye, RestartOrder, RunTask, Write, command,
+    directive::Body, reply, write,
+};
+use resurgo_service::failpoint;
+use tokio::sync::{Notify, mpsc};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
+
+use crate::{agent::Agent, link::Link, lock, metrics, turn};
+
+pub(crate) struct Work {
+    agent: Arc<Agent>,
+    restarts: mpsc::Sender<RestartOrder>,
+    state: Mutex<State>,
+    /// Wakes a drain when something may have ended.
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Dropping a turn's guard cancels its run.
+    turns: Holdings<DropGuard>,
+    sends: Holdings<AbortOnDropHandle<()>>,
+    /// With whether each is being cancelled. Aborting one leaves its keeper alone.
+    tasks: HashMap<u64, (bool, AbortOnDropHandle<()>)>,
+    connected: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    #[default]
+    Serving,
+    Draining,
+    /// Nothing more is started, so that the goodbye can list all that was.
+    Leaving,
+}
+
+impl Work {
+    pub(crate) fn new(agent: Arc<Agent>, restarts: mpsc::Sender<RestartOrder>) -> Self {
+        Self { agent, restarts, state: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.agent.link
+    }
+
+    pub(crate) fn obey(&self, directive: Body) {
+        let Agent { channels, watches, mcp, .. } = &*self.agent;
+        match directive {
+            Body::Dispatch(_) | Body::Send(_) | Body::RunTask(_) if self.is_leaving() => {}
+            Body::Dispatch(dispatch) => self.start_turn(dispatch),
+            Body::Cancel(held) => drop(lock(&self.state).turns.release(held.id, Epoch(held.epoch))),
+            Body::Send(send) => self.start_send(send),
+            Body::RunTask(task) => self.watch_task(task),
+            Body::Lease(lease) => channels.lease(lease),
+            Body::Event(event) => watches.deliver(event),
+            Body::WatchedElsewhere(subscription) => watches.set_watched_elsewhere(subscription),
+            // An order that finds no room stays requested, and comes again with the next stream.
+            Body::Restart(order) => drop(self.restarts.try_send(order)),
+            Body::Breaker(breaker) => {
+                channels.set_inbound(!breaker.tripped);
+                if breaker.tripped {
+                    tracing::warn!("the crash-loop breaker is tripped; side services stay off");
+                } else {
+                    mcp.start();
+                }
+            }
+            Body::Welcome(_) | Body::Rejection(_) | Body::Reply(_) | Body::Settled(_) => {}
+        }
+    }
+
+    fn start_turn(&self, dispatch: Dispatch) {
+        failpoint!("gateway.before_accept");
+        let mut state = lock(&self.state);
+        let draining = state.phase != Phase::Serving;
+        let declined = state.turns.must_decline(&dispatch, self.agent.capacity, draining);
+        let (turn, epoch) = (dispatch.turn, dispatch.epoch);
+        state.turns.offer(turn, Epoch(epoch), || {
+            let lost = CancellationToken::new();
+            if declined {
+                let step = Some(write::Step::Decline(Decline {}));
+                self.link().tell(command::Body::Write(Write {
+                    turn,
+                    epoch,
+                    step,
+                    ..Write::default()
+                }));
+            } else {
+                turn::spawn(self.agent.clone(), dispatch, lost.clone());
+            }
+            lost.drop_guard()
+        });
+    }
+
+    fn start_send(&self, send: proto::Send) {
+        let agent = self.agent.clone();
+        lock(&self.state).sends.offer(send.delivery, Epoch(send.epoch), || {
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let report = agent.channels.send(&send).await;
+                agent.link.tell(command::Body::SendReport(report));
+            }))
+        });
+    }
+
+    fn watch_task(&self, task: RunTask) {
+        let (agent, id, cancel) = (self.agent.clone(), task.task, task.cancel);
+        let tasks = &mut lock(&self.state).tasks;
+        if tasks.get(&id).is_none_or(|(cancelling, _)| cancel && !cancelling) {
+            let watch = tokio::spawn(async move {
+                let report = agent.keepers.run(&task).await;
+                agent.link.tell(command::Body::TaskReport(report));
+            });
+            tasks.insert(id, (cancel, AbortOnDropHandle::new(watch)));
+        }
+    }
+
+    /// Lets go of what a reply accounts for. Drop the guard only once the run has that reply.
+    pub(crate) fn on_reply(
+        &self,
+        command: &command::Body,
+        outcome: &Result<Option<reply::Body>, Refused>,
+    ) -> Option<DropGuard> {
+        let still_owned =
+            matches!(outcome, Ok(Some(reply::Body::Written(written))) if !written.released);
+        match command {
+            command::Body::Write(write) if !still_owned => {
+                return lock(&self.state).turns.release(write.turn, Epoch(write.epoch));
+            }
+            command::Body::SendReport(report) => {
+                lock(&self.state).sends.release(report.delivery, Epoch(report.epoch));
+            }
+            command::Body::TaskReport(report) => drop(lock(&self.state).tasks.remove(&report.task)),
+            _ => {}
+        }
+        None
+    }
+
+    pub(crate) fn frame_done(&self) {
+        metrics::TURNS.set(lock(&self.state).turns.len() as i64);
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn set_connected(&self, connected: bool) {
+        lock(&self.state).connected = connected;
+        metrics::LINKED.set(connected.into());
+        if connected {
+            self.agent.watches.on_new_stream();
+        }
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn holdings(&self) -> proto::Holdings {
+        let state = lock(&self.state);
+        proto::Holdings { turns: state.turns.list(), sends: state.sends.list() }
+    }
+
+    /// The boot is over: its runs, sends and polls are no longer its own.
+    pub(crate) fn abandon(&self) {
+        let mut state = lock(&self.state);
+        *state = State { phase: state.phase, ..State::default() };
+        self.agent.channels.release_all();
+        // The coordinator may be on a restored database, of which the caches know nothing.
+        self.agent.transcripts.clear();
+        self.agent.setups.clear();
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        lock(&self.state).phase >= Phase::Draining
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        lock(&self.state).phase == Phase::Leaving
+    }
+
+    /// Takes no new work from now on, and returns when the rest has ended or been handed over.
+    pub(crate) async fn drain(&self) {
+        lock(&self.state).phase = Phase::Draining;
+        self.link().tell(command::Body::Drain(Drain {}));
+        self.until(|state| {
+            let holds_nothing =
+                state.turns.is_empty() && state.sends.is_empty() && state.tasks.is_empty();
+            holds_nothing && (!state.connected || self.link().is_idle())
+        })
+        .await;
+    }
+
+    /// Starts nothing more, and returns when no send is in flight.
+    pub(crate) async fn finish_sends(&self) {
+        lock(&self.state).phase = Phase::Leaving;
+        self.until(|state| state.sends.is_empty()).await;
+    }
+
+    /// Has what is still held marked as interrupted. Says whether there is any such work.
+    pub(crate) fn say_goodbye(&self) -> bool {
+        let holdings = self.holdings();
+        let holds_work = holdings != proto::Holdings::default();
+        self.link().tell(command::Body::Goodbye(Goodbye { holdings: Some(holdings) }));
+        holds_work
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        lock(&self.state).connected
+    }
+
+    async fn until(&self, holds: impl Fn(&State) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if holds(&lock(&self.state)) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
