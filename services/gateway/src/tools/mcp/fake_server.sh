@@ -1,4 +1,5 @@
 # A stdio MCP server for the tests. It notes its starts and its calls in the file $LOG.
+# shellcheck shell=sh
 echo start >> "$LOG"
 echo 'a banner that is not JSON'
 answer() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$1"; }
