@@ -7,7 +7,7 @@ use std::{
 
 use resurgo_proto::Route;
 
-use super::Coordinator;
+use super::{Coordinator, sending::SENDS_IN_FLIGHT};
 use crate::{
     ids::{DeliveryId, Epoch, SessionKey, TurnId},
     refusal::Refused,
@@ -73,11 +73,13 @@ impl Outbox {
     fn insert(&mut self, mut row: Delivery) {
         let (route, place) = (row.route.clone(), Place::of(&row));
         self.index_head(&route, false);
-        let chat = self.channel(&route.account).chats.entry(route.chat.clone()).or_default();
+        let channel = self.channel(&route.account);
+        let chat = channel.chats.entry(route.chat.clone()).or_default();
         chat.queue.insert(place);
-        if chat.queue.first() != Some(&place)
-            || row.next_try > row.created_at && place.0 == Place::Pending
-        {
+        let goes_next = chat.queue.first() == Some(&place)
+            && row.next_try <= row.created_at
+            && channel.due.len() < SENDS_IN_FLIGHT;
+        if place.0 == Place::Pending && !goes_next {
             // It is read again when its time comes, so a backlog takes little memory.
             row.chunk = None;
         }
@@ -238,5 +240,39 @@ impl Coordinator {
         {
             self.delete_delivery(id);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(id: u64, chat: u64) -> Delivery {
+        Delivery {
+            id: DeliveryId(id),
+            session: "session".into(),
+            turn: TurnId(id),
+            route: Arc::new(Route { chat: chat.to_string(), ..Route::default() }),
+            purpose: Purpose::Reply,
+            created_at: Time(0),
+            chunk: Some(resurgo_proto::Chunk::default()),
+            state: Sending::Pending,
+            epoch: Epoch::default(),
+            next_try: Time(0),
+            expires_at: Time(1),
+            doubt: None,
+            detail: String::new(),
+        }
+    }
+
+    #[test]
+    fn a_backlog_keeps_only_the_text_that_goes_next_and_only_each_chats_head_is_due() {
+        let mut outbox = Outbox::default();
+        (0..10_000).for_each(|id| outbox.insert(row(id, id % 1000)));
+        assert_eq!(outbox.rows.values().filter(|row| row.chunk.is_some()).count(), SENDS_IN_FLIGHT);
+
+        outbox.remove(DeliveryId(0));
+        let due = outbox.channel("").due.iter().map(|(_, id)| id.0);
+        assert!(due.eq(1..=1000));
     }
 }

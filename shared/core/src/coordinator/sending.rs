@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How many chats of one account are sent to at once.
-const SENDS_IN_FLIGHT: usize = 256;
+pub(super) const SENDS_IN_FLIGHT: usize = 256;
 /// A platform's history can lag behind a send, so it is searched more than once.
 const HISTORY_SEARCHES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);

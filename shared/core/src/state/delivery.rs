@@ -18,8 +18,8 @@ pub struct Delivery {
     pub route: Arc<Route>,
     pub purpose: Purpose,
     pub created_at: Time,
-    /// Stored with the first write and never changed. Only the heads of chats keep it in memory,
-    /// so `None` in a change means "as it is".
+    /// Stored with the first write and never changed. Only the rows that go next keep it in
+    /// memory, so `None` in a change means "as it is".
     pub chunk: Option<Chunk>,
 
     pub state: Sending,
