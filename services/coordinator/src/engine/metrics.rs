@@ -3,9 +3,9 @@
 use std::{sync::LazyLock, time::Duration};
 
 use prometheus::{
-    GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, exponential_buckets,
-    register_gauge_vec, register_histogram, register_histogram_vec, register_int_counter,
-    register_int_counter_vec, register_int_gauge,
+    GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, core::Collector,
+    exponential_buckets, register_gauge_vec, register_histogram, register_histogram_vec,
+    register_int_counter, register_int_counter_vec, register_int_gauge,
 };
 use resurgo_core::{
     advice::is_decision,
@@ -156,7 +156,12 @@ impl Metrics {
 
     pub(super) fn sample(&self, status: &GetStatusResponse, now: Time) {
         for (gauge, sampler) in &self.gauges {
-            for (label, value) in sampler(status, now) {
+            let samples = sampler(status, now);
+            // A series that has gone, such as a removed channel's, must not keep its last value.
+            if gauge.collect().iter().any(|family| family.get_metric().len() > samples.len()) {
+                gauge.reset();
+            }
+            for (label, value) in samples {
                 gauge.with_label_values(label.as_slice()).set(value);
             }
         }

@@ -1,11 +1,12 @@
 //! What is wrong with an account, told to the log, the metrics and the coordinator as it changes.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use prometheus::IntGauge;
 use resurgo_proto::AccountHealth;
 
 use super::Sink;
+use crate::lock;
 
 pub(super) struct Health {
     account: String,
@@ -37,12 +38,20 @@ impl Health {
 
     /// The account has changed hands, so the next finding is reported even if it is the same.
     pub(super) fn forget(&self) {
-        *self.state.lock().unwrap_or_else(PoisonError::into_inner) = State::default();
+        *lock(&self.state) = State::default();
         self.gauge.set(1);
     }
 
+    /// A coordinator that has restarted knows nothing of what its forerunner was told.
+    pub(super) fn repeat(&self) {
+        let state = lock(&self.state);
+        if let Some(problem) = state.reported.clone() {
+            self.sink.health(AccountHealth { account: self.account.clone(), problem });
+        }
+    }
+
     fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         change(&mut state);
         let problem = match (&state.receiving, &state.sending) {
             (Some(problem), _) => format!("receiving: {problem}"),

@@ -24,7 +24,7 @@ use resurgo_core::{ingress::Policy, refusal::Refused};
 use resurgo_proto::{self as proto, AccountHealth, Ingest, Lease, Platform, Route, SendReport};
 use resurgo_service::{
     config::{ChannelsConfig, channels::ReplyMode},
-    secrets::{self, Redactor, SecretError, SecretString},
+    secrets::{self, Redactor, SecretError},
 };
 
 pub use self::typing::Typing;
@@ -90,19 +90,10 @@ macro_rules! policy {
 impl Channels {
     /// Reads the secrets and touches no network. Needs a Tokio runtime.
     pub fn new(config: &ChannelsConfig, sink: Arc<dyn Sink>) -> Result<Self, ChannelError> {
-        Self::with_secrets(config, sink, secrets::from_env)
-    }
-
-    /// As [`Channels::new`], with another source of secrets than the environment.
-    pub fn with_secrets(
-        config: &ChannelsConfig,
-        sink: Arc<dyn Sink>,
-        lookup: impl Fn(&str) -> Result<SecretString, SecretError>,
-    ) -> Result<Self, ChannelError> {
         let http = Arc::new(Http::new(config.timeout));
-        let redactor = Redactor::new(config.secret_variables().flat_map(&lookup));
+        let redactor = Redactor::new(config.secret_variables().flat_map(secrets::from_env));
         let secret = |account: &str, variable: &str| {
-            lookup(variable)
+            secrets::from_env(variable)
                 .map_err(|cause| ChannelError::Secret { account: account.into(), cause })
         };
         let mut accounts = BTreeMap::new();
@@ -150,8 +141,11 @@ impl Channels {
         self.accounts.iter().map(describe).collect()
     }
 
-    /// Starts or stops the account's receiver. The same lease again changes nothing.
+    /// Starts or stops the account's receiver. Each new stream brings the same lease again.
     pub fn lease(&self, lease: Lease) {
+        if let Some(account) = self.accounts.get(&lease.account) {
+            if lease.held { account.health.repeat() } else { account.health.forget() }
+        }
         if let Some(receiver) = self.receivers.get(&lease.account) {
             receiver.lease(lease);
         }

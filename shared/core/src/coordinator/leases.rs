@@ -73,8 +73,9 @@ impl Coordinator {
         Ok(())
     }
 
-    pub(super) fn on_account_health(&mut self, health: AccountHealth) {
-        if let Some(channel) = self.outbox.channels.get_mut(&health.account) {
+    pub(super) fn on_account_health(&mut self, boot: BootId, health: AccountHealth) {
+        let channel = self.outbox.channels.get_mut(&health.account);
+        if let Some(channel) = channel.filter(|channel| channel.account.holder == Some(boot)) {
             channel.problem = excerpt(&health.problem);
         }
     }

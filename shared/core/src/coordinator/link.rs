@@ -63,7 +63,7 @@ impl Coordinator {
             Body::SendReport(report) => self.on_send_report(boot, report),
             Body::TaskReport(report) => self.on_task_report(report),
             Body::Evidence(evidence) => self.record_evidence(evidence),
-            Body::AccountHealth(health) => self.on_account_health(health),
+            Body::AccountHealth(health) => self.on_account_health(boot, health),
             Body::Subscribe(subscription) => self.subscribe(stream, subscription),
             Body::Drain(_) => self.on_drain(boot),
             Body::Goodbye(goodbye) => self.on_goodbye(boot, &goodbye.holdings.unwrap_or_default()),

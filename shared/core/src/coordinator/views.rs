@@ -16,9 +16,10 @@ use crate::{
 impl Coordinator {
     /// All but what only the store knows: tombstones, dead letters and its own health.
     pub fn status(&self) -> GetStatusResponse {
+        let channels = self.outbox.channels.values().filter(|channel| !self.is_retired(channel));
         GetStatusResponse {
             gateways: self.gateways.values().map(|gateway| self.gateway_status(gateway)).collect(),
-            channels: self.outbox.channels.values().map(|it| self.channel_status(it)).collect(),
+            channels: channels.map(|channel| self.channel_status(channel)).collect(),
             counts: Some(self.counts()),
             ..GetStatusResponse::default()
         }
@@ -43,6 +44,16 @@ impl Coordinator {
             unclean_boots: gateway.recent_deaths(&self.settings, self.now),
             breaker_tripped: boot.is_some_and(|boot| boot.breaker_tripped),
         }
+    }
+
+    /// It has been taken out of the config: nothing waits for it, and no absent gateway may have it.
+    fn is_retired(&self, channel: &Channel) -> bool {
+        let is_here = |gateway: &Gateway| {
+            self.boots.get(&gateway.boot).is_some_and(|boot| boot.stream.is_some())
+        };
+        channel.account.holder.is_none()
+            && channel.chats.is_empty()
+            && self.gateways.values().all(is_here)
     }
 
     fn channel_status(&self, channel: &Channel) -> ChannelStatus {
