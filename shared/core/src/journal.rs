@@ -186,9 +186,12 @@ pub fn reply_text(entry: &Entry) -> Option<&str> {
 
 /// Whether `/last` would send this entry again.
 pub fn is_reply(entry: &Entry) -> bool {
-    let answers_command =
-        matches!(&entry.body, Some(Body::Notice(notice)) if notice.kind() == NoticeKind::Answer);
-    !answers_command && reply_text(entry).is_some_and(|text| !text.is_empty())
+    let is_aside = match &entry.body {
+        Some(Body::Notice(notice)) => notice.kind() == NoticeKind::Answer,
+        Some(Body::Response(response)) => response.unspoken,
+        _ => false,
+    };
+    !is_aside && reply_text(entry).is_some_and(|text| !text.is_empty())
 }
 
 pub fn is_settled(status: TurnStatus) -> bool {

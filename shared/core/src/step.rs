@@ -14,6 +14,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a step is taken at once, and never kept")]
 pub enum Step {
     /// Nothing to do but this write.
     Commit(write::Step),

@@ -39,14 +39,20 @@ impl Ending {
     }
 }
 
+impl Turn {
+    /// Whether the model's own text stays out of the chat. It must have `send_message` instead.
+    pub(super) fn is_muted(&self) -> bool {
+        let has_the_tool = !self.restart_safe && !self.progress.uncertain;
+        claim::speaks_by_tool(&self.claim) && has_the_tool && self.claim.run == 0
+    }
+}
+
 impl Coordinator {
     /// Ends a turn whose journal has its finish.
     pub(super) fn complete(&mut self, id: TurnId) {
         let turn = self.turn(id);
         let Some(Finish { by, text }) = turn.progress.finish.clone() else { return };
-        let (claim, spoke) = (&turn.claim, turn.progress.spoke);
-        let has_the_tool = !turn.restart_safe && !turn.progress.uncertain;
-        let muted = claim::speaks_by_tool(claim) && has_the_tool && claim.run == 0;
+        let (muted, spoke) = (turn.is_muted(), turn.progress.spoke);
         let speak = match by {
             Finisher::Model if !spoke && text.trim().is_empty() => {
                 return self.fail(id, "the model gave an empty answer");

@@ -47,7 +47,10 @@ impl Coordinator {
     }
 
     /// Appends what the turn has done, and draws the consequences.
-    pub(super) fn append_step(&mut self, id: TurnId, body: Body) {
+    pub(super) fn append_step(&mut self, id: TurnId, mut body: Body) {
+        if let Body::Response(response) = &mut body {
+            response.unspoken = self.turn(id).is_muted();
+        }
         let is_progress = matches!(body, Body::Response(_) | Body::Result(_));
         if let Body::Summary(summary) = &body {
             // The turn's whole journal stays above the floor, for whoever resumes it.
