@@ -14,12 +14,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
 
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
     tonic_prost_build::configure()
         .build_client(grpc)
         .build_server(grpc)
         // Ordered maps encode the same way every time, and images are shared instead of copied.
         .btree_map(".")
         .bytes(".")
-        .compile_fds(descriptors)?;
+        .compile_fds_with_config(descriptors, messages)?;
     Ok(())
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use resurgo_proto::{
-    Bytes, CallOutcome, Entry, HookCall, Intent, ModelResponse, Source, ToolCall, entry::Body, write,
+    Bytes, CallOutcome, Entry, HookCall, Intent, ModelResponse, Source, ToolCall, entry::Body,
+    write,
 };
 
 use crate::{
@@ -60,7 +61,9 @@ fn step_of_call(open: &OpenCall, progress: &Progress, authority: Authority<'_>) 
         return refuse("A script is still running. Call `code_wait` first.".to_owned());
     }
     if must_ask && authority.claim.source() == Source::Standalone {
-        return refuse("This call needs approval, which only works through the gateway.".to_owned());
+        return refuse(
+            "This call needs approval, which only works through the gateway.".to_owned(),
+        );
     }
 
     if must_ask {

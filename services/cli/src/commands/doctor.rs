@@ -1,0 +1,197 @@
+//! `resurgo doctor`: checks an installation, and names the remedy for whatever is wrong.
+
+use std::process::ExitCode;
+
+use resurgo_gateway::Finding;
+use resurgo_proto::{CheckStorageRequest, GetStatusResponse};
+use serde_json::json;
+
+use super::{Files, status};
+use crate::{
+    client::{Client, Embedded, Reach, Rpc},
+    output::{Format, print_json, say, text::hang, words},
+};
+
+const SENTINEL_FILE: &str = "restart-sentinel.json";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Repair state that conflicts with a tombstone, and import a restart-sentinel.json
+    #[arg(long)]
+    fix: bool,
+}
+
+pub(super) async fn run(
+    args: Args,
+    files: &Files,
+    reach: Reach,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
+    let findings = match files.load() {
+        Ok(config) => examine(&Client { config, reach }, args.fix).await,
+        Err(error) => vec![bad("config", error, "correct it; no other check can run until then")],
+    };
+    let problems = findings.iter().filter(|finding| !finding.ok).count();
+    if format.json {
+        let findings = findings.iter().map(|Finding { subject, ok, detail, remedy }| {
+            json!({ "subject": subject, "ok": ok, "detail": detail, "remedy": remedy })
+        });
+        print_json(&json!({ "ok": problems == 0, "findings": findings.collect::<Vec<_>>() }))?;
+    } else {
+        print(&findings, problems)?;
+    }
+    Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(findings: &[Finding], problems: usize) -> anyhow::Result<()> {
+    let width = findings.iter().map(|finding| finding.subject.len()).max().unwrap_or_default();
+    let margin = " ".repeat(width + 8);
+    for Finding { subject, ok, detail, remedy } in findings {
+        say!(
+            "{}  {subject:<width$}  {}",
+            if *ok { "ok  " } else { "FAIL" },
+            hang(detail, &margin)
+        )?;
+        if !ok {
+            say!("{margin}Remedy: {remedy}")?;
+        }
+    }
+    match problems {
+        0 => say!("\nAll is well."),
+        _ => say!("\nFound {}.", words::count(problems as u64, "problem")),
+    }
+}
+
+async fn examine(client: &Client, fix: bool) -> Vec<Finding> {
+    let config = &client.config;
+    let mut findings = vec![match config.check_secrets() {
+        Err(error) => bad("config", error, "give the gateway that secret"),
+        Ok(()) if config.file().exists() => good("config", config.file().display()),
+        Ok(()) => good("config", "no file, so the defaults hold"),
+    }];
+    let (state, surroundings) =
+        tokio::join!(services(client, fix), resurgo_gateway::diagnose(config));
+    findings.extend(state);
+    findings.extend(surroundings);
+    findings
+}
+
+async fn services(client: &Client, fix: bool) -> Vec<Finding> {
+    let (status, gateway) = tokio::join!(status::fetch(client), client.probe_gateway());
+    let down = match status {
+        Ok(status) => {
+            let mut findings = judge(&status);
+            findings.extend(stored_state(client, fix).await);
+            return findings;
+        }
+        Err(error) => error,
+    };
+    let mut findings = vec![bad("coordinator", down, "start it, then run `resurgo doctor` again")];
+    findings.extend(gateway.err().map(|down| bad("gateway", down, "run `resurgo up`")));
+    if fix {
+        match Embedded::start(client).await {
+            Ok(embedded) => {
+                findings.extend(stored_state(&embedded.client, fix).await);
+                embedded.stop().await;
+            }
+            Err(error) => findings.push(bad("database", error, RESTORE)),
+        }
+    }
+    findings
+}
+
+const RESTORE: &str = "see the coordinator's log; if the file is damaged, restore a backup";
+
+fn judge(status: &GetStatusResponse) -> Vec<Finding> {
+    let mut findings = vec![match status.problem.as_str() {
+        "" => good("coordinator", format!("version {}, on {}", status.version, status.database)),
+        problem => bad("coordinator", problem, "clear that fault; work then goes on by itself"),
+    }];
+    findings.push(match status.gateways.iter().filter(|it| status::is_connected(it)).count() {
+        0 => bad("gateway", "none is taking work", "run `resurgo up` or `resurgo gateway`"),
+        connected => good("gateway", format!("{connected} connected")),
+    });
+    for gateway in status.gateways.iter().filter(|gateway| gateway.breaker_tripped) {
+        let boots = words::count(gateway.unclean_boots, "unclean boot");
+        let remedy = "find the crash in its log, then wait or run `resurgo breaker clear`";
+        findings.push(bad("breaker", format!("tripped on {} by {boots}", gateway.name), remedy));
+    }
+    for channel in status.channels.iter().filter(|channel| !channel.problem.is_empty()) {
+        let detail = format!("{}: {}", channel.account, channel.problem);
+        findings.push(bad("channel", detail, "check its settings; it reconnects by itself"));
+    }
+    let counts = status.counts.unwrap_or_default();
+    let leftovers = [
+        (
+            "tombstones",
+            counts.tombstoned_sessions,
+            "tombstoned session",
+            "see `resurgo sessions --state tombstoned`, then `resurgo sessions reset --tombstoned`",
+        ),
+        (
+            "deliveries",
+            counts.dead_letters,
+            "dead letter",
+            "see `resurgo deliveries --dead`, then retry or drop each",
+        ),
+    ];
+    findings.extend(leftovers.map(|(subject, count, noun, remedy)| match count {
+        0 => good(subject, format!("no {noun}s")),
+        _ => bad(subject, words::count(count, noun), remedy),
+    }));
+    findings
+}
+
+async fn stored_state(client: &Client, fix: bool) -> Vec<Finding> {
+    let check =
+        async { client.admin().await?.check_storage(CheckStorageRequest { fix }).await.rpc() };
+    let mut findings = Vec::new();
+    match check.await {
+        Err(error) => findings.push(bad("database", error, RESTORE)),
+        Ok(report) => {
+            findings.push(match report.damage.as_slice() {
+                [] => good("database", "intact"),
+                damage => bad("database", damage.join("\n"), "stop, and restore a backup"),
+            });
+            let sessions = report.conflicts.join(", ");
+            findings.push(match (sessions.is_empty(), fix) {
+                (true, _) => good("conflicts", "no state conflicts with a tombstone"),
+                (_, true) => {
+                    good("conflicts", format!("repaired, and still tombstoned: {sessions}"))
+                }
+                (_, false) => {
+                    let detail = format!("tombstoned, but with an unsettled turn: {sessions}");
+                    bad("conflicts", detail, "run `resurgo doctor --fix`")
+                }
+            });
+        }
+    }
+    findings.extend(sentinel(client, fix).await);
+    findings
+}
+
+async fn sentinel(client: &Client, fix: bool) -> Option<Finding> {
+    if !fix {
+        let is_left = client.config.home.dir().join(SENTINEL_FILE).exists();
+        let detail = format!("{SENTINEL_FILE} has not been imported");
+        return is_left.then(|| bad("sentinel", detail, "run `resurgo doctor --fix`"));
+    }
+    Some(match resurgo_gateway::import_sentinel(&client.config).await.transpose()? {
+        Ok(true) => good("sentinel", format!("imported and removed {SENTINEL_FILE}")),
+        Ok(false) => good("sentinel", format!("removed {SENTINEL_FILE}, imported earlier")),
+        Err(error) => bad("sentinel", error, "correct or remove the file"),
+    })
+}
+
+fn good(subject: &str, detail: impl ToString) -> Finding {
+    Finding { ok: true, ..bad(subject, detail, "") }
+}
+
+fn bad(subject: &str, detail: impl ToString, remedy: &str) -> Finding {
+    Finding {
+        subject: subject.into(),
+        ok: false,
+        detail: detail.to_string(),
+        remedy: remedy.into(),
+    }
+}
