@@ -1,4 +1,8 @@
 //! Strict fakes and a process harness for Resurgo's tests.
 
+pub mod cluster;
 pub mod model;
 pub mod platforms;
+pub mod postgres;
+pub mod proxy;
+pub mod wait;

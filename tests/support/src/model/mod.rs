@@ -18,7 +18,6 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     thread,
-    time::Duration,
 };
 
 use anyhow::{Result, bail};
@@ -38,8 +37,8 @@ pub use self::{
     answer::Answer,
     request::{Call, Message, ModelRequest, Role},
 };
+use crate::wait::DEADLINE;
 
-const DEADLINE: Duration = Duration::from_secs(30);
 /// Hundreds of turns connect at once after a recovery.
 const BACKLOG: u32 = 4096;
 
@@ -144,7 +143,7 @@ impl FakeModel {
         taken
     }
 
-    /// Waits until `condition` holds. Fails after 30 s, or at once on a violation.
+    /// Waits until `condition` holds. Fails at the deadline, or at once on a violation.
     pub async fn wait_for(
         &self,
         what: &str,

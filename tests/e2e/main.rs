@@ -1,0 +1,5 @@
+//! Tests of the real binary, with real processes and real signals.
+
+mod crashes;
+mod drain;
+mod link;
