@@ -1,14 +1,13 @@
 //! What the coordinator has given this gateway to do: turns, sends and commands to watch.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
-use resurgo_core::{holdings::Holdings, ids::Epoch, refusal::Refused};
+use resurgo_core::{
+    holdings::{Holdings, Phase, Response},
+    refusal::Refused,
+};
 use resurgo_proto::{
-    self as proto, Decline, Dispatch, Drain, Goodbye, RestartOrder, RunTask, Write, command,
-    directive::Body, reply, write,
+    self as proto, Dispatch, Drain, Goodbye, RestartOrder, RunTask, command, directive::Body, reply,
 };
 use resurgo_service::failpoint;
 use tokio::sync::{Notify, mpsc};
@@ -29,22 +28,8 @@ pub(crate) struct Work {
 
 #[derive(Default)]
 struct State {
-    /// Dropping a turn's guard cancels its run.
-    turns: Holdings<DropGuard>,
-    sends: Holdings<AbortOnDropHandle<()>>,
-    /// With whether each is being cancelled. Aborting one leaves its keeper alone.
-    tasks: HashMap<u64, (bool, AbortOnDropHandle<()>)>,
+    held: Holdings<DropGuard, AbortOnDropHandle<()>>,
     connected: bool,
-    phase: Phase,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
-    #[default]
-    Serving,
-    Draining,
-    /// Nothing more is started, so that the goodbye can list all that was.
-    Leaving,
 }
 
 impl Work {
@@ -59,9 +44,8 @@ impl Work {
     pub(crate) fn obey(&self, directive: Body) {
         let Agent { channels, watches, mcp, .. } = &*self.agent;
         match directive {
-            Body::Dispatch(_) | Body::Send(_) | Body::RunTask(_) if self.is_leaving() => {}
             Body::Dispatch(dispatch) => self.start_turn(dispatch),
-            Body::Cancel(held) => drop(lock(&self.state).turns.release(held.id, Epoch(held.epoch))),
+            Body::Cancel(held) => lock(&self.state).held.cancel(held),
             Body::Send(send) => self.start_send(send),
             Body::RunTask(task) => self.watch_task(task),
             Body::Lease(lease) => channels.lease(lease),
@@ -83,22 +67,11 @@ impl Work {
 
     fn start_turn(&self, dispatch: Dispatch) {
         failpoint!("gateway.before_accept");
-        let mut state = lock(&self.state);
-        let draining = state.phase != Phase::Serving;
-        let declined = state.turns.must_decline(&dispatch, self.agent.capacity, draining);
-        let (turn, epoch) = (dispatch.turn, dispatch.epoch);
-        state.turns.offer(turn, Epoch(epoch), || {
+        lock(&self.state).held.offer_turn(dispatch, self.agent.capacity, |response| {
             let lost = CancellationToken::new();
-            if declined {
-                let step = Some(write::Step::Decline(Decline {}));
-                self.link().tell(command::Body::Write(Write {
-                    turn,
-                    epoch,
-                    step,
-                    ..Write::default()
-                }));
-            } else {
-                turn::spawn(self.agent.clone(), dispatch, lost.clone());
+            match response {
+                Response::Run(dispatch) => turn::spawn(self.agent.clone(), dispatch, lost.clone()),
+                Response::Decline(write) => self.link().tell(command::Body::Write(write)),
             }
             lost.drop_guard()
         });
@@ -106,7 +79,7 @@ impl Work {
 
     fn start_send(&self, send: proto::Send) {
         let agent = self.agent.clone();
-        lock(&self.state).sends.offer(send.delivery, Epoch(send.epoch), || {
+        lock(&self.state).held.offer_send(send, |send| {
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let report = agent.channels.send(&send).await;
                 agent.link.tell(command::Body::SendReport(report));
@@ -115,15 +88,13 @@ impl Work {
     }
 
     fn watch_task(&self, task: RunTask) {
-        let (agent, id, cancel) = (self.agent.clone(), task.task, task.cancel);
-        let tasks = &mut lock(&self.state).tasks;
-        if tasks.get(&id).is_none_or(|(cancelling, _)| cancel && !cancelling) {
-            let watch = tokio::spawn(async move {
+        let agent = self.agent.clone();
+        lock(&self.state).held.offer_task(task, |task| {
+            AbortOnDropHandle::new(tokio::spawn(async move {
                 let report = agent.keepers.run(&task).await;
                 agent.link.tell(command::Body::TaskReport(report));
-            });
-            tasks.insert(id, (cancel, AbortOnDropHandle::new(watch)));
-        }
+            }))
+        });
     }
 
     /// Lets go of what a reply accounts for. Drop the guard only once the run has that reply.
@@ -132,23 +103,11 @@ impl Work {
         command: &command::Body,
         outcome: &Result<Option<reply::Body>, Refused>,
     ) -> Option<DropGuard> {
-        let still_owned =
-            matches!(outcome, Ok(Some(reply::Body::Written(written))) if !written.released);
-        match command {
-            command::Body::Write(write) if !still_owned => {
-                return lock(&self.state).turns.release(write.turn, Epoch(write.epoch));
-            }
-            command::Body::SendReport(report) => {
-                lock(&self.state).sends.release(report.delivery, Epoch(report.epoch));
-            }
-            command::Body::TaskReport(report) => drop(lock(&self.state).tasks.remove(&report.task)),
-            _ => {}
-        }
-        None
+        lock(&self.state).held.on_reply(command, outcome)
     }
 
     pub(crate) fn frame_done(&self) {
-        metrics::TURNS.set(lock(&self.state).turns.len() as i64);
+        metrics::TURNS.set(lock(&self.state).held.turn_count() as i64);
         self.changed.notify_waiters();
     }
 
@@ -162,14 +121,14 @@ impl Work {
     }
 
     pub(crate) fn holdings(&self) -> proto::Holdings {
-        let state = lock(&self.state);
-        proto::Holdings { turns: state.turns.list(), sends: state.sends.list() }
+        lock(&self.state).held.list()
     }
 
     /// The boot is over: its runs, sends and polls are no longer its own.
     pub(crate) fn abandon(&self) {
         let mut state = lock(&self.state);
-        *state = State { phase: state.phase, ..State::default() };
+        state.held.abandon();
+        state.connected = false;
         self.agent.channels.release_all();
         // The coordinator may be on a restored database, of which the caches know nothing.
         self.agent.transcripts.clear();
@@ -177,29 +136,25 @@ impl Work {
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        lock(&self.state).phase >= Phase::Draining
+        lock(&self.state).held.phase >= Phase::Draining
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
-        lock(&self.state).phase == Phase::Leaving
+        lock(&self.state).held.phase == Phase::Leaving
     }
 
     /// Takes no new work from now on, and returns when the rest has ended or been handed over.
     pub(crate) async fn drain(&self) {
-        lock(&self.state).phase = Phase::Draining;
+        lock(&self.state).held.phase = Phase::Draining;
         self.link().tell(command::Body::Drain(Drain {}));
-        self.until(|state| {
-            let holds_nothing =
-                state.turns.is_empty() && state.sends.is_empty() && state.tasks.is_empty();
-            holds_nothing && (!state.connected || self.link().is_idle())
-        })
-        .await;
+        self.until(|state| state.held.is_empty() && (!state.connected || self.link().is_idle()))
+            .await;
     }
 
     /// Starts nothing more, and returns when no send is in flight.
     pub(crate) async fn finish_sends(&self) {
-        lock(&self.state).phase = Phase::Leaving;
-        self.until(|state| state.sends.is_empty()).await;
+        lock(&self.state).held.phase = Phase::Leaving;
+        self.until(|state| !state.held.is_sending()).await;
     }
 
     /// Has what is still held marked as interrupted. Says whether there is any such work.

@@ -1,10 +1,11 @@
 //! Who may call which tool, and by which way a call runs.
 
-use resurgo_proto::{Claim, Source};
+use resurgo_proto::{Claim, Dispatch, Source};
 
 use crate::{
     catalog::{self, Builtin, CodeArguments, ExecArguments, RestartArguments},
     claim,
+    journal::Progress,
 };
 
 /// The operator's choices, as one gateway has them.
@@ -62,7 +63,17 @@ pub struct Authority<'a> {
     pub restart_safe: bool,
 }
 
-impl Authority<'_> {
+impl<'a> Authority<'a> {
+    /// Once a call's outcome is unknown, the turn may only look at what happened.
+    pub fn of_turn(
+        policy: &'a Policy,
+        claim: &'a Claim,
+        dispatch: &Dispatch,
+        progress: &Progress,
+    ) -> Self {
+        Self { policy, claim, restart_safe: dispatch.restart_safe || progress.uncertain }
+    }
+
     /// Whether the tool belongs in the list of a new turn.
     pub fn offers(&self, tool: &str) -> bool {
         self.check_offered(tool).is_ok()

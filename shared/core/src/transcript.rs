@@ -1,6 +1,6 @@
 //! A gateway's copy of the part of a session that the model may still need.
 
-use resurgo_proto::{Bytes, Dispatch, Entry, entry::Body};
+use resurgo_proto::{Bytes, CallOutcome, Dispatch, Entry, entry::Body};
 
 use crate::journal::Progress;
 
@@ -57,4 +57,12 @@ impl Transcript {
             progress.record(entry);
         }
     }
+}
+
+/// Whether these entries record the call's outcome as unknown, which makes a late result evidence.
+pub fn gave_up_on(entries: &[Entry], call_id: &str) -> bool {
+    entries.iter().any(|entry| {
+        matches!(&entry.body, Some(Body::Result(result))
+            if result.call_id == call_id && result.outcome() == CallOutcome::MayHaveRun)
+    })
 }

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use resurgo_core::{
     catalog::{Builtin, CodeArguments, CodeWaitArguments, RestartArguments, arguments},
     policy::Authority,
-    step,
+    step, transcript,
 };
 use resurgo_proto::{
     CallOutcome, Claim, Evidence, ListEntriesRequest, LiveRun, Role, ToolCall, ToolResult, command,
@@ -108,10 +108,7 @@ impl Run {
         let (session, after) = (self.dispatch.session.clone(), self.progress.last);
         let range = ListEntriesRequest { session: session.clone(), after, ..Default::default() };
         let page = self.agent.link.read_entries(Role::Admin, range).await.unwrap_or_default();
-        let given_up = page.entries.iter().any(|entry| {
-            matches!(&entry.body, Some(Body::Result(it)) if it.call_id == call.id && it.outcome() == CallOutcome::MayHaveRun)
-        });
-        if given_up {
+        if transcript::gave_up_on(&page.entries, &call.id) {
             let evidence = Evidence { session, tool: call.name.clone(), result: Some(result) };
             self.agent.link.tell(command::Body::Evidence(evidence));
         }

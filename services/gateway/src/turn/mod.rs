@@ -90,8 +90,7 @@ impl Run {
     }
 
     fn authority(&self) -> Authority<'_> {
-        let restart_safe = self.dispatch.restart_safe || self.progress.uncertain;
-        Authority { policy: &self.agent.policy, claim: &self.claim, restart_safe }
+        Authority::of_turn(&self.agent.policy, &self.claim, &self.dispatch, &self.progress)
     }
 
     /// Gives up on `work` when the turn is lost, and never starts it afterwards.
