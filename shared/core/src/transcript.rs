@@ -46,6 +46,12 @@ impl Transcript {
         }
     }
 
+    /// Takes what has been read, up to the entry `last` that the turn's owner was told of. A read is
+    /// not fenced, so what follows may be a later owner's intent, which would pass for this one's.
+    pub fn fill(&mut self, page: Vec<Entry>, last: u64) {
+        self.extend(page.into_iter().take_while(|entry| entry.number <= last));
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

@@ -134,7 +134,7 @@ impl Run {
             let range =
                 ListEntriesRequest { session, after, page_size: 1000, ..Default::default() };
             match self.while_owned(self.agent.link.read_entries(Role::Admin, range)).await? {
-                Ok(page) => self.transcript.extend(page.entries),
+                Ok(page) => self.transcript.fill(page.entries, number),
                 Err(refused) if refused.is_retryable() => continue,
                 Err(refused) => return Err(unreadable(&refused)),
             }
