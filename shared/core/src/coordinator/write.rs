@@ -51,7 +51,8 @@ impl Coordinator {
         if let Body::Response(response) = &mut body {
             response.unspoken = self.turn(id).is_muted();
         }
-        let is_progress = matches!(body, Body::Response(_) | Body::Result(_));
+        // A mirror commits together with the result of its send.
+        let is_progress = matches!(body, Body::Response(_) | Body::Result(_) | Body::Mirror(_));
         if let Body::Summary(summary) = &body {
             // The turn's whole journal stays above the floor, for whoever resumes it.
             let turn = self.turn(id);
