@@ -18,6 +18,7 @@ mod service;
 pub mod tools;
 mod turn;
 mod watches;
+mod web;
 mod work;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

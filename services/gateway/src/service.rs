@@ -18,7 +18,7 @@ use crate::{
     agent::Agent,
     api::{self, Chat},
     boot::Boot,
-    import_sentinel, restart,
+    import_sentinel, restart, web,
 };
 
 /// Serves until a signal or a restart order, and returns once it has drained and said goodbye.
@@ -37,7 +37,7 @@ pub async fn run(config: Config) -> Result<Exit, Error> {
     tokio::spawn(confirm_config(agent.clone(), boot.readiness.clone()));
 
     let chat = Chat::new(agent.clone(), None);
-    let web = agent.channels.router();
+    let web = web::router(chat.clone(), tokens.clone()).merge(agent.channels.router());
     let (readiness, stopped) = (boot.readiness.clone(), CancellationToken::new());
     let (exit, (), ()) = tokio::try_join!(
         async {
