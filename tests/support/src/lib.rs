@@ -4,5 +4,6 @@ pub mod cluster;
 pub mod model;
 pub mod platforms;
 pub mod postgres;
+pub mod program;
 pub mod proxy;
 pub mod wait;

@@ -12,7 +12,7 @@ use resurgo_core::{
     state::{Changes, TurnState},
     time::Time,
 };
-use resurgo_proto::{GatewayState, GetStatusResponse, RecoveryEvent};
+use resurgo_proto::{GatewayState, GetStatusResponse, RecoveryEvent, TurnStatus};
 
 pub(super) static METRICS: LazyLock<Metrics> =
     LazyLock::new(|| Metrics::register().expect("the names are valid and registered once"));
@@ -103,6 +103,14 @@ impl Metrics {
         let gauges = GAUGES.into_iter().map(|(name, label, help, sampler)| {
             Ok((register_gauge_vec!(name, help, label.as_slice())?, sampler))
         });
+        let help = "Turns that have ended.";
+        let settled_turns =
+            register_int_counter_vec!("resurgo_turns_settled_total", help, &["status"])?;
+        // `increase` misses the first event of a series that was not there before.
+        use TurnStatus::{Abandoned, Completed, Failed, NeedsResend, Stopped};
+        for status in [Completed, Failed, Stopped, NeedsResend, Abandoned] {
+            settled_turns.with_label_values(&[label(status.as_str_name())]);
+        }
         Ok(Self {
             recoveries: register_int_counter_vec!(
                 "openclaw_session_recovery_total",
@@ -115,11 +123,7 @@ impl Metrics {
                 &RECOVERY_LABELS,
                 vec![0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0]
             )?,
-            settled_turns: register_int_counter_vec!(
-                "resurgo_turns_settled_total",
-                "Turns that have ended.",
-                &["status"]
-            )?,
+            settled_turns,
             commits: register_int_counter!("resurgo_commits_total", "Batches committed.")?,
             commit_seconds: register_histogram!(
                 "resurgo_commit_seconds",
