@@ -30,7 +30,7 @@ pub enum Fault {
     RateLimit(u64),
     /// 503.
     Unavailable,
-    /// 400, or the platform's own permanent refusal.
+    /// 403, or the platform's own way to say that the bot may not write there.
     Refuse,
     /// Refuses a message with markup, and takes it as plain text.
     RefuseMarkup,
@@ -38,6 +38,8 @@ pub enum Fault {
     Conflict,
     /// Does nothing, and never answers.
     Hang,
+    /// Takes the message only at [`Stage::heal`].
+    Delay,
     /// Shows the message, then closes the connection.
     AcceptThenReset,
     /// Shows the message, and never answers.
@@ -222,12 +224,15 @@ impl Stage {
         dedupe: bool,
         word: Wording,
     ) -> Option<Response> {
-        let fault = self.take_fault(|call, fault| {
+        let mut fault = self.take_fault(|call, fault| {
             [Call::Send, Call::SendTo(message.chat)].contains(&call)
                 && (fault != Fault::RefuseMarkup || message.formatted)
         });
+        self.change(|ledger| ledger.send_requests += 1);
+        if fault.take_if(|fault| *fault == Fault::Delay).is_some() {
+            self.when(|ledger| ledger.faults.is_empty()).await;
+        }
         self.change(|ledger| {
-            ledger.send_requests += 1;
             let accepted =
                 matches!(fault, None | Some(Fault::AcceptThenReset | Fault::AcceptAndWithhold));
             if accepted && (!dedupe || ledger.keys.insert(message.key.clone())) {
@@ -247,9 +252,10 @@ async fn act_out(fault: Fault, word: Wording) -> Response {
             ([(RETRY_AFTER, seconds)], word(fault, StatusCode::TOO_MANY_REQUESTS)).into_response()
         }
         Fault::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "<h1>Down</h1>").into_response(),
-        Fault::Refuse | Fault::RefuseMarkup => word(fault, StatusCode::BAD_REQUEST),
+        Fault::Refuse => word(fault, StatusCode::FORBIDDEN),
+        Fault::RefuseMarkup => word(fault, StatusCode::BAD_REQUEST),
         Fault::Conflict => word(fault, StatusCode::CONFLICT),
-        Fault::Hang | Fault::AcceptAndWithhold => pending().await,
+        Fault::Hang | Fault::Delay | Fault::AcceptAndWithhold => pending().await,
         // Ends the connection's task, and with it the connection, without a panic message.
         Fault::AcceptThenReset => std::panic::resume_unwind(Box::new(())),
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Path, State},
     http::StatusCode,
     response::{IntoResponse, Response},
@@ -22,11 +22,16 @@ const CONFLICT: &str = "Conflict: terminated by other getUpdates request";
 
 pub struct Telegram(Server);
 
+/// Each fake is another bot.
+#[derive(Clone, Copy)]
+struct BotId(u32);
+
 impl Telegram {
     pub async fn start() -> Self {
         let routes = Router::new()
             .route("/{bot}/{method}", post(call))
-            .route("/file/{bot}/photo", get(file));
+            .route("/file/{bot}/photo", get(file))
+            .layer(Extension(BotId(rand::random())));
         Self(Server::start(routes).await)
     }
 }
@@ -83,7 +88,7 @@ fn word(fault: Fault, status: StatusCode) -> Response {
         }
         Fault::Conflict => error(status, CONFLICT),
         Fault::RefuseMarkup => error(status, "Bad Request: can't parse entities"),
-        _ => error(status, "Bad Request: chat not found"),
+        _ => error(status, "Forbidden: bot was blocked by the user"),
     }
 }
 
@@ -96,6 +101,7 @@ async fn file(State(stage): State<Arc<Stage>>, Path(bot): Path<String>) -> Respo
 
 async fn call(
     State(stage): State<Arc<Stage>>,
+    Extension(BotId(id)): Extension<BotId>,
     Path((bot, method)): Path<(String, String)>,
     Json(body): Json<Value>,
 ) -> Response {
@@ -104,7 +110,7 @@ async fn call(
     }
     match (method.as_str(), Chat::parse(&body["chat_id"].to_string(), CHATS)) {
         ("getMe", _) => {
-            ok(json!({ "id": 99, "is_bot": true, "first_name": "Bot", "username": "test_bot" }))
+            ok(json!({ "id": id, "is_bot": true, "first_name": "Bot", "username": "test_bot" }))
         }
         ("getUpdates", _) => get_updates(&stage, &body).await,
         ("getFile", _) if body["file_id"] == "large" => {

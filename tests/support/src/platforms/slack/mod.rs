@@ -89,7 +89,7 @@ fn word(fault: Fault, status: StatusCode) -> Response {
         Fault::RateLimit(_) => (status, error("ratelimited")).into_response(),
         Fault::Conflict => status.into_response(),
         Fault::RefuseMarkup => error("invalid_blocks"),
-        _ => error("channel_not_found"),
+        _ => error("not_in_channel"),
     }
 }
 
