@@ -16,7 +16,7 @@ use resurgo_proto::{
 use resurgo_service::{auth::TokenRole, failpoint, telemetry};
 use sha2::{Digest, Sha256};
 use tonic::transport::Channel;
-use tracing::{Instrument, field};
+use tracing::Instrument;
 
 pub(crate) use self::grpc::routes as grpc_routes;
 use crate::agent::Agent;
@@ -55,7 +55,7 @@ impl Chat {
         caller: Caller<'_>,
         request: SendMessageRequest,
     ) -> Result<SendMessageResponse, Refused> {
-        let span = tracing::info_span!("send_message", trace_id = field::Empty);
+        let span = tracing::info_span!("send_message");
         let admit = self.admission(
             caller.role,
             telemetry::start_trace(&span, caller.traceparent),

@@ -5,7 +5,7 @@ mod model;
 mod setups;
 mod transcripts;
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use futures::FutureExt;
 use resurgo_core::{
@@ -33,6 +33,7 @@ struct Run {
     dispatch: Dispatch,
     claim: Arc<Claim>,
     turn_id: String,
+    received_at: Instant,
     /// Cancelled when the gateway no longer owns the turn.
     lost: CancellationToken,
     transcript: Transcript,
@@ -53,12 +54,23 @@ pub(crate) fn spawn(agent: Arc<Agent>, mut dispatch: Dispatch, lost: Cancellatio
     let claim = Arc::new(dispatch.claim.take().unwrap_or_default());
     let turn_id = TurnId(dispatch.turn).to_string();
     let span = span_in!(&claim.traceparent, "turn", id = %turn_id, attempt = dispatch.attempt);
+    let received_at = Instant::now();
     let task = async move {
         let mut transcript = agent.transcripts.take(dispatch.session_id);
         transcript.adopt(&mut dispatch);
         let (progress, setup, script) = Default::default();
-        let mut run =
-            Run { agent, dispatch, claim, turn_id, lost, transcript, progress, setup, script };
+        let mut run = Run {
+            agent,
+            dispatch,
+            claim,
+            turn_id,
+            received_at,
+            lost,
+            transcript,
+            progress,
+            setup,
+            script,
+        };
 
         let exit = AssertUnwindSafe(run.steps()).catch_unwind().await;
         let exit =

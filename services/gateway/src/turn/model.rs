@@ -49,8 +49,9 @@ impl Run {
         if let Some(prepared) = &self.setup {
             return Ok(prepared.clone());
         }
-        let current =
-            self.while_owned(self.agent.setups.current(&self.agent, self.authority())).await?;
+        let current = self
+            .while_owned(self.agent.setups.current(&self.agent, self.authority(), self.received_at))
+            .await?;
         let prepared =
             match self.progress.setup_hash.as_ref().filter(|hash| **hash != current.setup.hash) {
                 None => current,

@@ -49,6 +49,8 @@ struct Audience {
 struct Cached {
     prepared: Arc<Prepared>,
     stamps: Vec<Stamp>,
+    /// Just before the stamps were last found true.
+    checked_at: Instant,
     built_at: Instant,
 }
 
@@ -88,8 +90,14 @@ impl Setups {
         lock(&self.cache).clear();
     }
 
-    /// What a turn that begins now gets.
-    pub(super) async fn current(&self, agent: &Agent, authority: Authority<'_>) -> Arc<Prepared> {
+    /// What a turn gets that was dispatched at `since`. Turns that came together share one look at
+    /// the files.
+    pub(super) async fn current(
+        &self,
+        agent: &Agent,
+        authority: Authority<'_>,
+        since: Instant,
+    ) -> Arc<Prepared> {
         let owner = claim::is_owner(authority.claim);
         let audience = Audience {
             builtins: Builtin::ALL.map(|tool| authority.offers(tool.name())),
@@ -97,12 +105,18 @@ impl Setups {
             private: owner && authority.claim.direct,
             speaks_by_tool: claim::speaks_by_tool(authority.claim) && authority.claim.run == 0,
         };
+        if let Some(cached) = lock(&self.cache).get(&audience).filter(|it| it.checked_at > since) {
+            return cached.prepared.clone();
+        }
+
+        let checked_at = Instant::now();
         let files = agent.config.agent.instruction_files.iter();
         let stamps: Vec<_> = files.map(|name| stamp(&agent.workspace.path().join(name))).collect();
-        if let Some(cached) = lock(&self.cache).get(&audience)
+        if let Some(cached) = lock(&self.cache).get_mut(&audience)
             && cached.stamps == stamps
             && cached.built_at.elapsed() < FRESH_FOR
         {
+            cached.checked_at = checked_at;
             return cached.prepared.clone();
         }
 
@@ -113,7 +127,7 @@ impl Setups {
         let prepared = unchanged.unwrap_or_else(|| Arc::new(Prepared::new(setup)));
         cache.insert(
             audience,
-            Cached { prepared: prepared.clone(), stamps, built_at: Instant::now() },
+            Cached { prepared: prepared.clone(), stamps, checked_at, built_at: Instant::now() },
         );
         prepared
     }

@@ -28,9 +28,7 @@ pub fn start_trace(span: &Span, caller: Option<&str>) -> String {
     if let Some(caller) = &caller {
         adopt(span, caller);
     }
-    let traceparent = traceparent_of(span).or(caller).unwrap_or_else(new_traceparent);
-    span.record("trace_id", trace_id(&traceparent));
-    traceparent
+    traceparent_of(span).or(caller).unwrap_or_else(new_traceparent)
 }
 
 /// Makes `span` a child of `traceparent`, and fills its `trace_id` field if it has one. Call it

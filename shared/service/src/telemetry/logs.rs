@@ -5,7 +5,12 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
-use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
+use tracing::Metadata;
+use tracing_subscriber::{
+    EnvFilter, Layer, Registry,
+    filter::{FilterExt, filter_fn},
+    fmt,
+};
 
 use super::OWN_TARGETS;
 use crate::{config::LogFormat, secrets::Redactor};
@@ -20,7 +25,12 @@ pub(super) fn layer(format: LogFormat, redactor: Redactor) -> impl Layer<Registr
         LogFormat::Text => layer.with_ansi(colour).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
     };
-    layer.with_filter(filter())
+    layer.with_filter(filter().and(filter_fn(belongs_in_logs)))
+}
+
+/// The other spans are for traces, and cost nothing while none are exported.
+fn belongs_in_logs(metadata: &Metadata<'_>) -> bool {
+    metadata.is_event() || metadata.fields().field("trace_id").is_some()
 }
 
 fn filter() -> EnvFilter {
