@@ -43,7 +43,7 @@ export function update(parent, ...children) {
  * @param {string} html
  */
 export function prose(html) {
-  const element = h("div", { className: "prose", innerHTML: html });
+  const element = Object.assign(h("div", "prose"), { innerHTML: html });
   for (const link of element.querySelectorAll("a")) {
     Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
     if (!link.textContent) link.textContent = link.href;

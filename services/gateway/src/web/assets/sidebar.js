@@ -10,7 +10,7 @@ import { forgetAll, recents } from "./recents.js";
 import { poll } from "./timing.js";
 import { confirm } from "./widgets.js";
 
-const SESSIONS = 20;
+const SESSIONS = 12;
 const POLL_MS = 4000;
 
 /** @param {boolean} admin */
@@ -34,7 +34,7 @@ export function sidebar(admin) {
     links,
     h("button", { className: "link", onclick: signOut }, icon("leave"), "Sign out"),
   );
-  links.onclick = () => element.togglePopover(false);
+  links.addEventListener("click", () => element.togglePopover(false));
   return element;
 }
 
@@ -66,7 +66,7 @@ function sessionLinks(sessions) {
   return [
     own.length > 0 && h("h2", {}, "Your chats"),
     ...own.map(item),
-    others.length > 0 && h("h2", {}, "Other sessions"),
+    others.length > 0 && h("h2", {}, own.length ? "Other sessions" : "Sessions"),
     ...others.map(item),
   ];
 }

@@ -33,7 +33,7 @@ export function chatPage(main, { admin, query, signal }) {
   const command = (/** @type {string} */ text) =>
     call("chat/SendMessage", { session, text }).then(refresh, (error) => toast(explain(error)));
   const stop = iconButton("stop", "Stop", () => command("/stop"));
-  stop.hidden = true;
+  Object.assign(stop, { hidden: true, className: "button square stop" });
 
   const showHeader = () => {
     const startOver = async () => (await confirm(START_OVER, "Start over")) && command("/new");

@@ -42,7 +42,11 @@ export function table(rows, columns, none) {
       cell.dataset.name = name;
       return cell;
     });
-  const head = h("thead", {}, h("tr", {}, ...Object.keys(columns).map((name) => h("th", name.toLowerCase(), name))));
+  const head = h(
+    "thead",
+    {},
+    h("tr", {}, ...Object.keys(columns).map((name) => h("th", name === "Actions" ? "actions" : "", name))),
+  );
   return h("div", "card", h("table", "rows", head, h("tbody", {}, ...rows.map((row) => h("tr", {}, ...cells(row))))));
 }
 

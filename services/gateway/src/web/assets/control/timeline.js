@@ -89,7 +89,7 @@ function storyOf(turn, events) {
     }
     const [color, decision] = DECISIONS[action] ?? ["plain", action];
     const resumed = action.startsWith("resume");
-    const title = resumed && gateway ? `${decision} on ${gateway}` : decision;
+    const title = resumed && gateway ? `${decision} on gateway ${gateway}` : decision;
     const phase = resumed ? `Attempt ${++attempts}` : undefined;
     steps.push({ ms: time_ms, tone: color, title, detail: `Because ${reason}.`, phase });
   }
