@@ -7,6 +7,8 @@ use resurgo_proto::{
 
 use crate::time::Time;
 
+const ALL_WELL: &str = "Nothing needs doing.";
+
 /// `oldest_unsettled` is the status of the turn that has the session, if any has.
 pub fn session_state(tombstoned: bool, oldest_unsettled: Option<TurnStatus>) -> SessionState {
     match oldest_unsettled {
@@ -28,12 +30,13 @@ pub fn is_decision(event: &RecoveryEvent) -> bool {
 pub fn advise(facts: &GetSessionResponse) -> String {
     let Some(session) = &facts.session else { return String::new() };
     let last_turn = facts.turns.last().map(|turn| turn.status());
+    let outbox = outbox(&facts.deliveries);
     let sentences = [
         Some(standing(session, last_turn).to_owned()),
         queue(session),
         facts.events.iter().rfind(|event| is_decision(event)).map(last_recovery),
-        Some(remedy(session, last_turn)),
-        outbox(&facts.deliveries),
+        Some(remedy(session, last_turn)).filter(|it| outbox.is_none() || it != ALL_WELL),
+        outbox,
     ];
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")
 }
@@ -99,7 +102,7 @@ fn remedy(session: &SessionInfo, last_turn: Option<TurnStatus>) -> String {
         (_, Some(TurnStatus::Failed)) => {
             format!("`resurgo history {key}` shows why; the session takes new messages.")
         }
-        _ => "Nothing needs doing.".to_owned(),
+        _ => ALL_WELL.to_owned(),
     }
 }
 
@@ -175,5 +178,8 @@ mod tests {
             vec![DeliveryInfo { state: DeliveryState::Dead.into(), ..Default::default() }];
         let advice = advise(&facts);
         assert!(advice.contains("send the request again") && advice.contains("retry or drop"));
+
+        facts.turns[0].status = TurnStatus::Completed.into();
+        assert!(!advise(&facts).contains(ALL_WELL));
     }
 }
