@@ -18,6 +18,7 @@ INSERT INTO leadership VALUES (0, '', '-infinity');
 CREATE TABLE sessions (
     id           BIGINT PRIMARY KEY,
     key          BYTEA NOT NULL UNIQUE, -- text
+    parent       BYTEA, -- text
     open_to_chat BIGINT NOT NULL,
     created_at   BIGINT NOT NULL,
     active_at    BIGINT NOT NULL,
@@ -28,6 +29,7 @@ CREATE TABLE sessions (
     reminded     BIGINT NOT NULL
 );
 CREATE INDEX sessions_by_activity ON sessions (active_at, id);
+CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX sessions_tombstoned ON sessions (active_at, id) WHERE tombstoned = 1;
 
 CREATE TABLE turns (

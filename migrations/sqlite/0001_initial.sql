@@ -5,6 +5,7 @@
 CREATE TABLE sessions (
     id           INTEGER PRIMARY KEY,
     key          TEXT NOT NULL UNIQUE,
+    parent       TEXT,
     open_to_chat INTEGER NOT NULL,
     created_at   INTEGER NOT NULL,
     active_at    INTEGER NOT NULL,
@@ -15,6 +16,7 @@ CREATE TABLE sessions (
     reminded     INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX sessions_by_activity ON sessions (active_at, id);
+CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX sessions_tombstoned ON sessions (active_at, id) WHERE tombstoned = 1;
 
 CREATE TABLE turns (

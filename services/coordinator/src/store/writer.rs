@@ -76,8 +76,10 @@ impl<'a> Writer<'a> {
         let receipts = turns::receipts(db, &needs.keys).await?;
         let mut reported = needs.reports.clone();
         reported.extend(receipts.iter().map(|receipt| receipt.turn));
+        let mut sessions = sessions::load(db, &needs.sessions).await?;
+        sessions.extend(sessions::children(db, &needs.children).await?);
         Ok(Loaded {
-            sessions: sessions::load(db, &needs.sessions).await?,
+            sessions,
             receipts,
             reports: turns::reports(db, &reported).await?,
             last_replies: entries::last_replies(db, &needs.last_replies).await?,

@@ -1,5 +1,7 @@
 //! Commands, and the stopping, resetting and erasing of sessions.
 
+use std::collections::BTreeSet;
+
 use resurgo_proto::{Claim, Held, NoticeKind, TaskState, TurnStatus, directive};
 
 use super::{Coordinator, settle::Ending};
@@ -109,8 +111,34 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn erase_session(&mut self, key: &SessionKey) {
-        self.stop_session(key);
+    /// A session and, of those in memory, the sessions of its subagents and schedules at any depth.
+    pub(super) fn family(&self, key: &SessionKey) -> BTreeSet<SessionKey> {
+        let mut family = BTreeSet::from([key.clone()]);
+        loop {
+            let newcomers = self.sessions.values().filter(|session| {
+                let is_child = session.parent.as_ref().is_some_and(|it| family.contains(it));
+                is_child && !family.contains(&session.key)
+            });
+            let newcomers = Vec::from_iter(newcomers.map(|session| session.key.clone()));
+            if newcomers.is_empty() {
+                return family;
+            }
+            family.extend(newcomers);
+        }
+    }
+
+    pub(super) fn erase_family(&mut self, key: &SessionKey) {
+        let family = self.family(key);
+        // All work ends first, since the end of a run writes to the session that started it.
+        for key in [key].into_iter().chain(&family) {
+            self.stop_session(key);
+        }
+        for key in &family {
+            self.erase_session(key);
+        }
+    }
+
+    fn erase_session(&mut self, key: &SessionKey) {
         self.erase_schedules_of(key);
         self.erase_tasks_of(key);
         self.erase_deliveries_of(key);

@@ -121,9 +121,11 @@ impl Coordinator {
 
     /// Starts the first turn of a subagent or cron task, with nothing before it for the model.
     pub(super) fn start_run(&mut self, task: TaskId, claim: resurgo_proto::Claim, text: String) {
-        let Some(key) = self.tasks.get(&task).and_then(|task| task.run_session()) else { return };
+        let Some(run) = self.tasks.get(&task) else { return };
+        let (Some(key), parent) = (run.run_session(), run.session.clone()) else { return };
         let key = self.ensure_session(&key, false);
         let session = self.session_mut(&key);
+        session.parent = Some(parent);
         if session.work.turns.is_empty() {
             session.floor = session.last_entry + 1;
         }

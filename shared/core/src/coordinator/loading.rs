@@ -38,12 +38,16 @@ impl Coordinator {
     pub fn supply(&mut self, needs: Needs, loaded: Loaded) {
         let batch = &mut self.batch;
         batch.looked_up.sessions.extend(needs.sessions);
+        batch.looked_up.children.extend(needs.children);
         batch.looked_up.keys.extend(needs.keys);
         batch.looked_up.reports.extend(needs.reports);
         batch.looked_up.last_replies.extend(needs.last_replies);
         batch.looked_up.deliveries.extend(needs.deliveries);
 
-        self.sessions.extend(loaded.sessions.into_iter().map(|it| (it.key.clone(), it)));
+        for session in loaded.sessions {
+            // A child may be in memory already, and only that copy knows its work.
+            self.sessions.entry(session.key.clone()).or_insert(session);
+        }
         let receipts = loaded.receipts.into_iter();
         batch.receipts.extend(receipts.map(|it| ((it.session, it.key.text.clone()), it)));
         batch.reports.extend(loaded.reports);
@@ -118,8 +122,12 @@ impl Lack<'_> {
 
     fn for_operation(&mut self, operation: &Operation) {
         match operation {
-            Operation::ResetSession { session, .. } | Operation::DeleteSession(session) => {
+            Operation::ResetSession { session, .. } => self.session(session),
+            Operation::DeleteSession(session) => {
                 self.session(session);
+                let family = self.core.family(session).into_iter();
+                let known = &self.core.batch.looked_up.children;
+                self.needs.children.extend(family.filter(|key| !known.contains(key)));
             }
             Operation::AddSchedule(request) => self.session(&request.session),
             Operation::ChangeSchedule(id, _) => {

@@ -20,7 +20,7 @@ impl Coordinator {
             }
             Operation::DeleteSession(session) => {
                 self.check_exists(&session)?;
-                self.erase_session(&session);
+                self.erase_family(&session);
             }
             Operation::DecideApproval { approval, approve } => {
                 self.decide_approval(approval, approve, OPERATOR)?

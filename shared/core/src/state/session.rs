@@ -19,6 +19,8 @@ pub struct Session {
     pub key: SessionKey,
     /// It was made with the `chat` role, which may therefore use it.
     pub open_to_chat: bool,
+    /// The session whose subagent or schedule runs in this one, and with which it is erased.
+    pub parent: Option<SessionKey>,
     pub created_at: Time,
     /// Updated at most once a minute, so that most turns do not rewrite the row.
     pub active_at: Time,
@@ -56,6 +58,7 @@ impl Session {
             id,
             key,
             open_to_chat,
+            parent: None,
             created_at: now,
             active_at: now,
             archived: 0,

@@ -57,6 +57,8 @@ impl Snapshot {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     pub sessions: BTreeSet<SessionKey>,
+    /// The sessions whose `parent` is one of these.
+    pub children: BTreeSet<SessionKey>,
     /// Idempotency keys.
     pub keys: BTreeSet<(SessionId, String)>,
     /// Settled turns.
@@ -76,6 +78,7 @@ impl Needs {
 /// Those of the `Needs` that exist.
 #[derive(Clone, Debug, Default)]
 pub struct Loaded {
+    /// Those of `Needs::sessions` and of `Needs::children`.
     pub sessions: Vec<Session>,
     pub receipts: Vec<Receipt>,
     /// Of the turns in `Needs::reports`, and of those in `receipts`.
@@ -95,7 +98,7 @@ pub struct Receipt {
 /// One transaction. No record appears twice, and `None` deletes one.
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
-    /// Applied first: delete these sessions with their entries, turns, recoveries, ended tasks,
+    /// Applied first: delete these sessions with their entries, turns, recoveries, tasks,
     /// deliveries, schedules and sentinels.
     pub erased: Vec<(SessionId, SessionKey)>,
     /// Delete the tasks that ended before this.

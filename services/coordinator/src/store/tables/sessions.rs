@@ -21,7 +21,7 @@ const UPSERT: Statement = Statement::Upsert {
     table: "sessions",
     key: "id",
     fixed: "key, created_at",
-    changing: "open_to_chat, active_at, archived, floor, reset_id, tombstoned, reminded",
+    changing: "parent, open_to_chat, active_at, archived, floor, reset_id, tombstoned, reminded",
 };
 
 pub(in crate::store) fn write(batch: &mut Batch, sessions: &[Session]) {
@@ -30,6 +30,7 @@ pub(in crate::store) fn write(batch: &mut Batch, sessions: &[Session]) {
             session.id,
             session.key,
             session.created_at,
+            session.parent,
             session.open_to_chat,
             session.active_at,
             session.archived,
@@ -52,7 +53,7 @@ pub(in crate::store) fn erase(batch: &mut Batch, sessions: &[(SessionId, Session
         batch.add(Statement::Sql(sql), sessions.iter().map(|(id, _)| values![id]));
     }
     for sql in [
-        "DELETE FROM tasks WHERE session IN ({rows}) AND ended_at IS NOT NULL",
+        "DELETE FROM tasks WHERE session IN ({rows})",
         "DELETE FROM deliveries WHERE session IN ({rows})",
         "DELETE FROM schedules WHERE session IN ({rows})",
         "DELETE FROM sentinels WHERE session IN ({rows})",
@@ -70,10 +71,20 @@ pub(in crate::store) async fn load(
     db.look_up(sql, keys(wanted), parse).await
 }
 
+pub(in crate::store) async fn children(
+    db: &mut Connection,
+    parents: &BTreeSet<SessionKey>,
+) -> Result<Vec<Session>> {
+    let sql = "SELECT *, (SELECT MAX(number) FROM entries WHERE session_id = s.id) AS last_entry
+               FROM sessions s WHERE parent IN ({rows})";
+    db.look_up(sql, keys(parents), parse).await
+}
+
 fn parse(row: &Row) -> Result<Session> {
     Ok(Session {
         id: row.get("id")?,
         key: row.get("key")?,
+        parent: row.maybe("parent"),
         open_to_chat: row.get("open_to_chat")?,
         created_at: row.get("created_at")?,
         active_at: row.get("active_at")?,
