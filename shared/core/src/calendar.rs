@@ -8,9 +8,14 @@ use jiff::{
     tz::{TimeZone, TimeZoneDatabase},
 };
 
-use crate::{limits::clip, refusal::Refused, time::Time};
+use crate::{
+    limits::clip,
+    refusal::Refused,
+    time::{Time, millis},
+};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const CLOCK_JUMP: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Timing {
@@ -55,12 +60,28 @@ impl Timing {
             }
         }
     }
+
+    /// The last slot that is not after `now`, given an earlier `slot`. It is quick after any gap.
+    pub fn latest_slot(&self, slot: Time, now: Time) -> Time {
+        if let Self::Every(interval) = self {
+            let gap = now.since(slot).as_millis();
+            return now - millis(gap.checked_rem(interval.as_millis()).unwrap_or(0) as i64);
+        }
+        let due_after = |time: Time| self.slot_after(time).filter(|next| *next <= now);
+        let spans = std::iter::successors(Some(SHORTEST_INTERVAL), |span| span.checked_mul(2));
+        let mut starts = spans.map(|span| now - span).take_while(|start| *start > slot);
+        let recent = starts.find_map(due_after).unwrap_or(slot);
+        std::iter::successors(Some(recent), |slot| due_after(*slot)).last().unwrap_or(recent)
+    }
 }
 
 /// Matches on the wall clock, so that each local time fires once: one that a clock change skips
 /// fires as much later as the clock jumped, and one that it repeats fires the first time.
 fn cron_slot_after(cron: &Cron, zone: &TimeZone, after: Time) -> Option<Time> {
-    let mut local = zone.to_datetime(after.timestamp()).with().subsec_nanosecond(0).build().ok()?;
+    // In the hour after a jump forward, skipped times are still to come.
+    let [before, current] = [after - CLOCK_JUMP, after].map(|it| zone.to_offset(it.timestamp()));
+    let local = before.min(current).to_datetime(after.timestamp());
+    let mut local = local.with().subsec_nanosecond(0).build().ok()?;
     loop {
         local = cron.find_next_occurrence(&local, false).ok()?;
         let slot = Time::from(zone.to_timestamp(local).ok()?);
@@ -91,7 +112,15 @@ fn parse_cron(expression: &str) -> Result<Cron, Refused> {
 
 fn parse_duration(text: &str) -> Option<Duration> {
     let text = text.to_lowercase();
-    let text = text.strip_prefix("in ").or(text.strip_prefix("every ")).unwrap_or(&text);
+    let words = text.split_whitespace().filter_map(|word| match word {
+        "in" | "every" | "and" => None,
+        "a" | "an" => Some("1"),
+        "hourly" => Some("hour"),
+        "daily" => Some("day"),
+        "weekly" => Some("week"),
+        word => Some(word),
+    });
+    let text = Vec::from_iter(words).join(" ");
     // A bare unit, as in "every hour", means one of it.
     let span: Span = text.parse().or_else(|_| format!("1 {text}").parse()).ok()?;
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
@@ -123,22 +152,33 @@ fn parse_time(text: &str, zone: &TimeZone, now: Time) -> Result<Time, Refused> {
 
 /// A time of day, which means its next occurrence unless a day is named.
 fn parse_clock_time(text: &str, zone: &TimeZone, now: Time) -> Option<Time> {
-    let text: String =
-        text.to_lowercase().split_whitespace().filter(|word| *word != "at").collect();
-    let (days, clock) = match (text.strip_prefix("today"), text.strip_prefix("tomorrow")) {
-        (Some(clock), _) => (0..=0, clock),
-        (_, Some(clock)) => (1..=1, clock),
-        _ => (0..=1, text.as_str()),
+    let text = text.to_lowercase();
+    let words = Vec::from_iter(text.split_whitespace().filter(|word| !["at", "on"].contains(word)));
+    let today = zone.to_datetime(now.timestamp()).date();
+    let (days, clock) = match named_days(words.first()?, today) {
+        Some(days) => (days, words[1..].concat()),
+        None => (vec![today, today.tomorrow().ok()?], words.concat()),
     };
+    let clock = clock.replace("noon", "12:00").replace("midnight", "0:00");
     let formats = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I%p"];
-    let clock = formats.iter().find_map(|format| civil::Time::strptime(format, clock).ok())?;
-    let on_day = |days: i64| {
-        let date =
-            zone.to_datetime(now.timestamp()).date().checked_add(Span::new().days(days)).ok()?;
-        zone.to_timestamp(date.to_datetime(clock)).ok()
-    };
-    let times: Vec<Timestamp> = days.filter_map(on_day).collect();
+    let clock = formats.iter().find_map(|format| civil::Time::strptime(format, &clock).ok())?;
+    let on_day = |day: civil::Date| zone.to_timestamp(day.to_datetime(clock)).ok();
+    let times: Vec<Timestamp> = days.into_iter().filter_map(on_day).collect();
     times.iter().find(|time| **time > now.timestamp()).or(times.last()).copied().map(Time::from)
+}
+
+/// The dates that a word may mean, earliest first.
+fn named_days(word: &str, today: civil::Date) -> Option<Vec<civil::Date>> {
+    let is_named = |day: &civil::Date| {
+        ["%A", "%a"].iter().any(|name| day.strftime(name).to_string().eq_ignore_ascii_case(word))
+    };
+    let days = match word {
+        "today" => vec![today],
+        "tomorrow" => vec![today.tomorrow().ok()?],
+        _ if let Ok(date) = word.parse() => vec![date],
+        _ => today.series(Span::new().days(1)).take(8).filter(is_named).collect(),
+    };
+    Some(days).filter(|days| !days.is_empty())
 }
 
 impl fmt::Display for Timing {
@@ -190,6 +230,27 @@ mod tests {
     }
 
     #[test]
+    fn every_time_in_a_skipped_hour_fires() {
+        let spring = [time("2027-03-28T01:15Z"), time("2027-03-28T01:45Z")];
+        assert_eq!(slots("15,45 2 * * *", "2027-03-27T12:00Z"), spring);
+    }
+
+    #[test]
+    fn the_latest_slot_after_a_long_gap_keeps_the_rhythm() {
+        let (slot, now) = (time("2027-01-02T08:00Z"), time("2029-07-01T12:34:56Z"));
+        for (every, cron, expected) in [
+            ("10m", "", "2029-07-01T12:30Z"),
+            ("", "* * * * * *", "2029-07-01T12:34:56Z"),
+            ("", "0 9 * * *", "2029-07-01T07:00Z"),
+            ("", "0 9 2 1 *", "2029-01-02T08:00Z"),
+        ] {
+            let timing = Timing::parse("", every, cron, BERLIN, slot).unwrap();
+            assert_eq!(timing.latest_slot(slot, now), time(expected), "{timing}");
+            assert_eq!(timing.latest_slot(slot, slot), slot, "{timing}");
+        }
+    }
+
+    #[test]
     fn times_and_intervals_are_read_as_people_type_them() {
         let now = time("2027-01-02T12:00Z");
         for (text, expected) in [
@@ -199,14 +260,22 @@ mod tests {
             ("9:05", "2027-01-03T08:05Z"),
             ("Tomorrow at 3 PM", "2027-01-03T14:00Z"),
             ("in 2 Hours", "2027-01-02T14:00Z"),
+            ("2027-01-03 9am", "2027-01-03T08:00Z"),
+            ("on Monday at noon", "2027-01-04T11:00Z"),
+            ("sat 9:00", "2027-01-09T08:00Z"),
+            ("in an hour and 30 minutes", "2027-01-02T13:30Z"),
             ("90s", "2027-01-02T12:01:30Z"),
         ] {
             let timing = Timing::parse(text, "", "", "europe/berlin", now);
             assert_eq!(timing, Ok(Timing::At(time(expected))), "{text}");
         }
-        for (text, seconds) in
-            [("1h 30m", 5400), ("1.5h", 5400), ("2 days", 172_800), ("hour", 3600)]
-        {
+        for (text, seconds) in [
+            ("1h 30m", 5400),
+            ("1.5h", 5400),
+            ("2 days", 172_800),
+            ("hour", 3600),
+            ("daily", 86_400),
+        ] {
             let timing = Timing::parse("", text, "", BERLIN, now);
             assert_eq!(timing, Ok(Timing::Every(Duration::from_secs(seconds))), "{text}");
         }

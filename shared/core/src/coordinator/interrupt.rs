@@ -104,10 +104,11 @@ impl Coordinator {
             reason = format!("{reason}; {effect} may have run");
         }
         let recurring = (turn.claim.source() == Source::Recurring).then_some(turn.claim.run);
-        let schedule = recurring.and_then(|run| self.schedule_of_run(run));
+        let job = recurring.and_then(|run| self.schedule_of_run(run));
+        let streak = job.map(|job| (job.id, job.interrupted_runs + 1));
         self.fail(id, &reason);
-        if let Some(schedule) = schedule {
-            self.count_interrupted_run(schedule);
+        if let Some((job, streak)) = streak {
+            self.set_interrupted_runs(job, streak);
         }
     }
 

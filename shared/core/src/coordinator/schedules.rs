@@ -18,7 +18,7 @@ use crate::{
     ids::{BootId, ScheduleId, SessionKey, TaskId, TurnId},
     limits::{self, KIB, excerpt},
     refusal::Refused,
-    state::{Cancel, Schedule, Work},
+    state::{Schedule, Work},
     time::Time,
 };
 
@@ -35,22 +35,26 @@ pub(super) struct Schedules {
     pub(super) jobs: BTreeMap<ScheduleId, Schedule>,
     pub(super) running: BTreeMap<ScheduleId, TaskId>,
     slots: BTreeSet<(Time, ScheduleId)>,
+    by_session: BTreeSet<(SessionKey, ScheduleId)>,
 }
 
 impl Schedules {
     pub(super) fn insert(&mut self, job: Schedule) {
         self.slots.extend(job.next_slot.map(|slot| (slot, job.id)));
+        self.by_session.insert((job.session.clone(), job.id));
         self.jobs.insert(job.id, job);
     }
 
     fn remove(&mut self, id: ScheduleId) -> Option<Schedule> {
         let job = self.jobs.remove(&id)?;
         job.next_slot.map(|slot| self.slots.remove(&(slot, id)));
+        self.by_session.remove(&(job.session.clone(), id));
         Some(job)
     }
 
-    fn of<'a>(&'a self, session: &'a str) -> impl Iterator<Item = &'a Schedule> {
-        self.jobs.values().filter(move |job| *job.session == *session)
+    fn of(&self, session: &SessionKey) -> impl Iterator<Item = &Schedule> {
+        let all = (session.clone(), ScheduleId(0))..=(session.clone(), ScheduleId(u64::MAX));
+        self.by_session.range(all).filter_map(|(_, id)| self.jobs.get(id))
     }
 
     pub(super) fn info(&self, job: &Schedule) -> ScheduleInfo {
@@ -137,20 +141,17 @@ impl Coordinator {
 
     /// Records every due slot but the latest as skipped, and returns that one.
     fn skip_to_latest_slot(&mut self, job: &Schedule) -> Time {
-        let now = self.now;
-        let due_after = |slot: Time| job.timing.slot_after(slot).filter(|next| *next <= now);
-        let mut slot = job.next_slot.unwrap_or(now);
-        for _ in 0..SKIPS_RECORDED {
-            let Some(next) = due_after(slot) else { return slot };
+        let first = job.next_slot.unwrap_or(self.now);
+        let latest = job.timing.latest_slot(first, self.now);
+        let slots = std::iter::successors(Some(first), |slot| job.timing.slot_after(*slot));
+        let mut missed = slots.take_while(|slot| *slot < latest);
+        for slot in missed.by_ref().take(SKIPS_RECORDED) {
             self.record_skip(job, format!("The slot at {slot} was missed."));
-            slot = next;
         }
-        let recent = due_after(slot.max(now - self.settings.schedule_grace));
-        self.record_skip(job, format!("More slots were missed from {slot} on."));
-        let latest = std::iter::successors(recent, |slot| due_after(*slot)).last();
-        latest.unwrap_or(
-            slot.max(now - self.settings.schedule_grace - std::time::Duration::from_millis(1)),
-        )
+        if let Some(slot) = missed.next() {
+            self.record_skip(job, format!("More slots were missed from {slot} on."));
+        }
+        latest
     }
 
     fn record_skip(&mut self, job: &Schedule, reason: String) {
@@ -180,25 +181,24 @@ impl Coordinator {
         self.start_run(task, claim, text);
     }
 
-    pub(super) fn schedule_of_run(&self, run: u64) -> Option<ScheduleId> {
+    pub(super) fn schedule_of_run(&self, run: u64) -> Option<&Schedule> {
         match self.tasks.get(&TaskId(run))?.work {
-            Work::Cron(schedule) => Some(schedule),
+            Work::Cron(schedule) => self.schedules.jobs.get(&schedule),
             _ => None,
         }
     }
 
-    pub(super) fn end_cron_run(&mut self, id: ScheduleId, state: TaskState) {
+    /// Any end breaks a streak of interrupted runs, unless `set_interrupted_runs` follows it.
+    pub(super) fn end_cron_run(&mut self, id: ScheduleId) {
         self.schedules.running.remove(&id);
-        let had_streak = self.schedules.jobs.get(&id).is_some_and(|job| job.interrupted_runs > 0);
-        if had_streak && state == TaskState::Succeeded {
+        if self.schedules.jobs.get(&id).is_some_and(|job| job.interrupted_runs > 0) {
             self.update_schedule(id, |job| job.interrupted_runs = 0);
         }
     }
 
-    pub(super) fn count_interrupted_run(&mut self, id: ScheduleId) {
-        self.update_schedule(id, |job| job.interrupted_runs += 1);
-        let job =
-            self.schedules.jobs.get(&id).filter(|job| job.interrupted_runs >= INTERRUPTED_RUNS);
+    pub(super) fn set_interrupted_runs(&mut self, id: ScheduleId, streak: u32) {
+        self.update_schedule(id, |job| job.interrupted_runs = streak);
+        let job = self.schedules.jobs.get(&id).filter(|_| streak >= INTERRUPTED_RUNS);
         if let Some(job) = job.cloned() {
             self.update_schedule(id, |job| job.next_slot = None);
             let text = format!(
@@ -277,13 +277,13 @@ impl Coordinator {
     ) -> Carried {
         let ScheduleArguments { message, at, every, cron, timezone } = arguments(&call.arguments)?;
         let turn = self.turn(id);
-        let (session, claim) =
-            (turn.home().to_string(), claim::at_home(&turn.claim, turn.claim.source()));
+        let (session, claim) = (turn.home(), claim::at_home(&turn.claim, turn.claim.source()));
         if self.schedules.of(&session).count() >= JOBS_BY_TOOL {
             return Err(format!("This chat has reached the limit of {JOBS_BY_TOOL} schedules."));
         }
         let [at, every, cron, timezone] =
             [at, every, cron, timezone].map(Option::unwrap_or_default);
+        let session = session.to_string();
         let request = AddScheduleRequest { session, message, at, every, cron, timezone };
         let job =
             self.add_schedule(request, claim, Some(boot)).map_err(|refused| refused.message)?;
@@ -310,14 +310,6 @@ impl Coordinator {
     pub(super) fn erase_schedules_of(&mut self, session: &SessionKey) {
         for job in Vec::from_iter(self.schedules.of(session).map(|job| job.id)) {
             self.remove_schedule(job);
-        }
-        let runs = self
-            .schedules
-            .running
-            .values()
-            .filter(|run| self.tasks.get(run).is_some_and(|run| run.session == *session));
-        for run in Vec::from_iter(runs.copied()) {
-            self.cancel_task(run, Cancel::Quiet);
         }
     }
 }

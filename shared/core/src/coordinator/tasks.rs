@@ -166,7 +166,7 @@ impl Coordinator {
             self.report_task(&task, output);
         }
         if let Work::Cron(schedule) = task.work {
-            self.end_cron_run(schedule, state);
+            self.end_cron_run(schedule);
         }
         self.batch.changes.tasks.insert(id, task);
     }
