@@ -1,6 +1,6 @@
 //! The gateway as a service: serve until told to stop or restart, then drain and leave.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use resurgo_service::{
     auth::Tokens,
@@ -102,10 +102,8 @@ async fn obey_restart_orders(
     agent: &Agent,
     orders: &mut tokio::sync::mpsc::Receiver<resurgo_proto::RestartOrder>,
 ) -> bool {
-    // An order comes again if the link breaks before its first report arrives.
-    let mut seen = HashSet::new();
     while let Some(order) = orders.recv().await {
-        if seen.insert(order.sentinel) && restart::apply(agent, &order).await {
+        if restart::apply(agent, &order).await {
             return order.force;
         }
     }

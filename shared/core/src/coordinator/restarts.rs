@@ -70,10 +70,13 @@ impl Coordinator {
             by_agent && self.now.since(sentinel.requested_at) < AGENT_RESTART_WINDOW
         });
         if recent.count() >= AGENT_RESTARTS {
-            return Err(format!(
-                "The limit of {AGENT_RESTARTS} restarts in 10 minutes is reached, so the gateway \
-                 stays up. Tell the user."
-            ));
+            // The turn ends, since a model in a loop would neither stop nor say so.
+            let reason = format!(
+                "the limit of {AGENT_RESTARTS} restarts in 10 minutes is reached, so the gateway \
+                 stays up; an operator can run `resurgo restart`"
+            );
+            self.fail(id, &reason);
+            return Ok(None);
         }
         let turn = self.turn(id);
         let (session, claim) = (turn.home(), claim::at_home(&turn.claim, Source::Continuation));
@@ -167,6 +170,10 @@ impl Coordinator {
                     format!("The restart was refused: {detail}"),
                 );
             }
+            // An acknowledgement is leave to apply the change, which it has had once.
+            (phase, RestartStep::Applying) if phase != Phase::Applying => {
+                return Err(Refused::fenced());
+            }
             _ => {}
         }
         Ok(())
@@ -226,5 +233,40 @@ impl Coordinator {
             }
         }
         self.store_sentinel(Sentinel { phase, outcome, ..sentinel });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use resurgo_proto::{Hello, LinkRequest};
+
+    use super::*;
+    use crate::{
+        PROTOCOL,
+        coordinator::{Input, StreamId},
+        settings::Settings,
+        state::Snapshot,
+        time::Time,
+    };
+
+    #[test]
+    fn leave_to_apply_a_restart_is_not_given_again_once_it_has_an_outcome() {
+        for outcome in [RestartStep::Applied, RestartStep::Failed] {
+            let mut core = Coordinator::restore(Settings::default(), Snapshot::default(), Time(1));
+            let hello = Hello { protocol: PROTOCOL, boot: 1, process: 1, ..Hello::default() };
+            let frame = LinkRequest { hello: Some(hello), ..LinkRequest::default() };
+            drop(core.decide(Time(2), [Input::Frame(StreamId(1), Box::new(frame))]));
+            let sentinel = core.restart_by_operator("", false, true).unwrap().0;
+            let mut is_acknowledged = |step: RestartStep| {
+                let report = RestartReport { sentinel, step: step.into(), detail: String::new() };
+                core.on_restart_report(BootId(1), report).is_ok()
+            };
+
+            // A broken link repeats whatever report had no reply.
+            for step in [RestartStep::Applying, RestartStep::Applying, outcome, outcome] {
+                assert!(is_acknowledged(step), "{step:?}");
+            }
+            assert!(!is_acknowledged(RestartStep::Applying));
+        }
     }
 }
