@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use resurgo_proto::{Abilities, Role, SendMessageRequest, SendMessageResponse};
-use resurgo_service::config::Config;
+use resurgo_core::refusal::Refused;
+use resurgo_proto::{Abilities, ErrorReason, Role, SendMessageRequest, SendMessageResponse};
+use resurgo_service::{config::Config, signals::Signals};
 
 use crate::{
     Error,
@@ -17,6 +18,7 @@ pub async fn run_local(
     mut config: Config,
     request: SendMessageRequest,
 ) -> Result<SendMessageResponse, Error> {
+    let mut signals = Signals::listen().map_err(Error::Signals)?;
     config.channels = Default::default();
     let agent = Arc::new(Agent::new(config)?);
     let abilities = Abilities { standalone: true, ..agent.abilities() };
@@ -25,7 +27,14 @@ pub async fn run_local(
 
     let caller = Caller { role: Role::Admin, traceparent: None };
     let request = SendMessageRequest { wait: true, ..request };
-    let response = Chat::new(agent, Some(boot.id)).send(caller, request).await;
+    let chat = Chat::new(agent, Some(boot.id));
+    let response = tokio::select! {
+        response = chat.send(caller, request) => response,
+        // The goodbye settles the turn, which would otherwise hold its session for a whole lease.
+        _ = signals.recv() => {
+            Err(Refused::new(ErrorReason::GatewayRestarting, "a signal has ended the turn"))
+        }
+    };
     boot.leave().await;
     Ok(response?)
 }

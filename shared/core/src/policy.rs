@@ -92,6 +92,13 @@ impl<'a> Authority<'a> {
                  run. Tell the user what is known and what is left to do."
             ));
         }
+        // Its coordinator may live inside the same command, where no owner can reach it.
+        if verdict.needs_approval && self.claim.source() == Source::Standalone {
+            return Err(format!(
+                "`{tool}` needs approval, which a local turn cannot wait for. Tell the user to send \
+                 the request through the gateway."
+            ));
+        }
         Ok(verdict)
     }
 

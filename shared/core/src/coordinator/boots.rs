@@ -269,6 +269,10 @@ impl Coordinator {
             gateway.life = life;
             gateway.last_seen = boot.heard_at;
         });
+        if boot.abilities.standalone {
+            self.gateways.remove(&boot.name);
+            self.batch.changes.gateways.insert(boot.name, None);
+        }
         self.release_outbox(id);
         for turn in boot.turns {
             // Settling one turn can stop another, its subagent's for example.

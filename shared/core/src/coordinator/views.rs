@@ -17,8 +17,10 @@ impl Coordinator {
     /// All but what only the store knows: tombstones, dead letters and its own health.
     pub fn status(&self) -> GetStatusResponse {
         let channels = self.outbox.channels.values().filter(|channel| !self.is_retired(channel));
+        let is_standalone = |boot| self.boots.get(boot).is_some_and(|it| it.abilities.standalone);
+        let gateways = self.gateways.values().filter(|gateway| !is_standalone(&gateway.boot));
         GetStatusResponse {
-            gateways: self.gateways.values().map(|gateway| self.gateway_status(gateway)).collect(),
+            gateways: gateways.map(|gateway| self.gateway_status(gateway)).collect(),
             channels: channels.map(|channel| self.channel_status(channel)).collect(),
             counts: Some(self.counts()),
             ..GetStatusResponse::default()
