@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use resurgo_core::openclaw::SENTINEL_FILE;
 use resurgo_gateway::Finding;
 use resurgo_proto::{CheckStorageRequest, GetStatusResponse};
 use serde_json::json;
@@ -11,8 +12,6 @@ use crate::{
     client::{Client, Embedded, Reach, Rpc},
     output::{Format, print_json, say, text::hang, words},
 };
-
-const SENTINEL_FILE: &str = "restart-sentinel.json";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
