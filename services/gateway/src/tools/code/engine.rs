@@ -2,16 +2,17 @@
 
 use std::{
     sync::{Arc, Mutex, mpsc::Receiver},
-    thread,
     time::Duration,
 };
 
 use resurgo_core::limits::{MIB, TEXT_BYTES, clip};
-use rquickjs::{Context, Ctx, Function, Object, Promise, Runtime, Value, context::EvalOptions};
+use rquickjs::{
+    Context, Ctx, Function, Object, Promise, Runtime, Value, context::EvalOptions, qjs,
+};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::{capture::Capture, lock};
+use crate::{lock, tools::capture::Capture};
 
 const MEMORY_MIB: usize = 64;
 const SCRIPT_STACK_BYTES: usize = 2 * MIB;
@@ -20,7 +21,6 @@ pub(super) const THREAD_STACK_BYTES: usize = 8 * MIB;
 /// Also bounds both channels.
 const CALLS_AT_ONCE: usize = 16;
 const CALLS_A_RUN: u32 = 1000;
-const IGNORED_INTERRUPTS: u32 = 1000;
 const MESSAGE_BYTES: usize = 800;
 
 pub(super) struct Call {
@@ -72,8 +72,9 @@ impl Engine {
         let runtime = Runtime::new()?;
         runtime.set_memory_limit(MEMORY_MIB * MIB);
         runtime.set_max_stack_size(SCRIPT_STACK_BYTES);
-        runtime.set_interrupt_handler(Some(Box::new(interrupter(self.stop.clone()))));
-        Context::full(&runtime)?.with(|ctx| {
+        let context = Context::full(&runtime)?;
+        interrupt_on(self.stop.clone(), &context);
+        context.with(|ctx| {
             let console = self.console.clone();
             let print = Function::new(ctx.clone(), move |line: String| print(&console, &line))?;
             let prelude: Function = ctx.eval(include_str!("prelude.js"))?;
@@ -137,22 +138,22 @@ impl Engine {
     }
 }
 
-/// Interrupts a script that has been told to stop.
+/// Ends the script once it has been told to stop.
 ///
-/// A `catch` cannot swallow the interrupt, but the `Promise` constructor does, so a script can be
-/// built to outlive it. A thread cannot be killed, so that one is put to sleep for good.
-fn interrupter(stop: CancellationToken) -> impl FnMut() -> bool {
-    let mut interrupts = 0;
-    move || {
-        interrupts += u32::from(stop.is_cancelled());
-        if interrupts > IGNORED_INTERRUPTS {
-            tracing::warn!("a script cannot be stopped; it keeps its memory until a restart");
-            loop {
-                thread::park();
-            }
+/// A `catch` cannot swallow an interrupt, but built-ins such as the `Promise` constructor do. So the
+/// script also loses its stack: it can enter no further function, and each interrupt ends one.
+#[expect(unsafe_code, reason = "the safe setter needs the lock that the running script holds")]
+fn interrupt_on(stop: CancellationToken, context: &Context) {
+    let runtime = context.get_runtime_ptr();
+    context.runtime().set_interrupt_handler(Some(Box::new(move || {
+        let stopped = stop.is_cancelled();
+        if stopped {
+            // SAFETY: only this runtime calls the handler, so it is alive and on this thread. The
+            // function sets two integers, which the engine reads afresh at each call.
+            unsafe { qjs::JS_SetMaxStackSize(runtime, 1) };
         }
-        interrupts > 0
-    }
+        stopped
+    })));
 }
 
 fn cancelled() -> ScriptError {

@@ -27,7 +27,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::engine::{Call, Engine, ScriptError};
-use super::{Output, capture::Capture, lock, process::stat_field};
+use super::{Output, capture::Capture, process::stat_field};
+use crate::lock;
 
 const CPU_LIMIT: Duration = Duration::from_secs(10);
 const CPU_CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -50,11 +51,7 @@ pub struct CodeRun {
 
 impl CodeRun {
     pub fn start(code: String, bridge: Bridge) -> Self {
-        Self::with_cpu_limit(code, bridge, CPU_LIMIT)
-    }
-
-    fn with_cpu_limit(code: String, bridge: Bridge, cpu_limit: Duration) -> Self {
-        let supervisor = Arc::new(Mutex::new(Some(run(code, bridge, cpu_limit).boxed())));
+        let supervisor = Arc::new(Mutex::new(Some(run(code, bridge).boxed())));
         let polled = supervisor.clone();
         let task = tokio::spawn(poll_fn(move |context| {
             lock(&polled).as_mut().map_or(Poll::Pending, |run| run.poll_unpin(context))
@@ -80,9 +77,9 @@ impl Drop for CodeRun {
     }
 }
 
-async fn run(code: String, bridge: Bridge, cpu_limit: Duration) -> Output {
+async fn run(code: String, bridge: Bridge) -> Output {
     let console = Arc::new(Mutex::new(Capture::for_tool()));
-    let result = supervise(code, &bridge, console.clone(), cpu_limit).await;
+    let result = supervise(code, &bridge, console.clone(), CPU_LIMIT).await;
     let printed = lock(&console).text();
     match result {
         Ok(()) if printed.is_empty() => {

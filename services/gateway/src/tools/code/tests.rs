@@ -67,6 +67,9 @@ async fn no_loop_outlasts_the_cpu_limit_and_its_thread_ends() {
         "for (;;) await new Promise(() => { for (;;) {} })",
         "const f = async () => { for (;;) {} }; for (;;) f().catch(() => {})",
         "const f = () => Promise.resolve().then(() => { f(); for (;;) {} }); f(); await f()",
+        "for (;;) new Promise(() => { for (;;) {} })",
+        "const f = () => { for (;;) try { new Promise(f) } catch {} }; f()",
+        "for (;;) Promise.resolve({ get then() { for (;;) {} } })",
         "/(a+)+b/.test('a'.repeat(60))",
     ] {
         let console = Arc::new(Mutex::new(Capture::for_tool()));
@@ -80,14 +83,6 @@ async fn no_loop_outlasts_the_cpu_limit_and_its_thread_ends() {
         };
         timeout(Duration::from_secs(20), thread_ended).await.expect(code);
     }
-}
-
-#[tokio::test]
-async fn a_script_that_swallows_every_interrupt_is_still_reported_on_time() {
-    let code = "for (;;) new Promise(() => { for (;;) {} })";
-    let mut run = CodeRun::with_cpu_limit(code.into(), echo(), Duration::from_millis(20));
-    let expected = Output::Failed("The script used up its 20ms of CPU time.".into());
-    assert_eq!(run.wait(PATIENCE).await, Some(expected));
 }
 
 #[tokio::test]
