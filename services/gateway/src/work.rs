@@ -92,7 +92,14 @@ impl Work {
         lock(&self.state).held.offer_task(task, |task| {
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let report = agent.keepers.run(&task).await;
-                agent.link.tell(command::Body::TaskReport(report));
+                let state = report.state();
+                let committed = agent.link.call(command::Body::TaskReport(report));
+                // In a task of its own, because the reply ends this one.
+                tokio::spawn(async move {
+                    if committed.await.is_ok() {
+                        agent.keepers.forget_output(&task, state).await;
+                    }
+                });
             }))
         });
     }

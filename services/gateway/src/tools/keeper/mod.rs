@@ -19,7 +19,7 @@ use std::{
 };
 
 use backon::{ExponentialBuilder, Retryable};
-use resurgo_proto::{RunTask, TaskReport};
+use resurgo_proto::{RunTask, TaskReport, TaskState};
 use resurgo_service::{
     config::{ToolsConfig, create_private_dir},
     failpoint,
@@ -32,7 +32,8 @@ use self::{
     entry::Job,
     record::{Outcome, Record},
 };
-use super::{identity, lock, process};
+use super::{identity, process};
+use crate::lock;
 
 /// How often a keeper that somebody else started is looked at, and a keeper looks for a cancel.
 const POLL: Duration = Duration::from_millis(50);
@@ -101,6 +102,15 @@ impl Keepers {
         failpoint!("task-before-report");
         outcome.output = self.0.redactor.redact(outcome.output);
         outcome.into_report(task.task)
+    }
+
+    /// For once the outcome is committed: from then on only its session holds the output, and
+    /// deleting that erases it.
+    pub async fn forget_output(&self, task: &RunTask, state: TaskState) {
+        let record = Record::of_call(&self.0.config.keeper_dir, &task.call_id);
+        if let Err(error) = blocking(move || record.forget_output(state)).await {
+            tracing::warn!(%error, "cannot remove a command's output from its record");
+        }
     }
 
     async fn ensure_record(&self, record: &Record, task: &RunTask) -> io::Result<()> {

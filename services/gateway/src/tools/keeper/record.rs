@@ -81,6 +81,14 @@ impl Record {
         self.publish(draft).map(drop)
     }
 
+    /// Swaps the file whole, so that the record is never missing.
+    pub(super) fn forget_output(&self, state: TaskState) -> io::Result<()> {
+        let (draft, output) = (self.draft()?, "[The output is no longer kept.]".into());
+        write_outcome(draft.as_file(), Outcome { state, output })?;
+        draft.persist(&self.path)?;
+        Ok(())
+    }
+
     fn draft(&self) -> io::Result<NamedTempFile> {
         let draft = NamedTempFile::new_in(self.folder())?;
         draft.as_file().lock()?;
