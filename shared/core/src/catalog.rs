@@ -151,7 +151,12 @@ impl Builtin {
 /// Parses a call's arguments. The error is written for the model.
 pub fn arguments<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     let json = if json.trim().is_empty() { "{}" } else { json };
-    serde_json::from_str(json).map_err(|error| {
+    // Serde would also fill a struct from an array.
+    let parsed = match json.trim_start().starts_with('{') {
+        true => serde_json::from_str(json),
+        false => Err(serde::de::Error::custom("they must be a JSON object")),
+    };
+    parsed.map_err(|error| {
         format!("The arguments are not valid: {error}. Correct them and call the tool again.")
     })
 }

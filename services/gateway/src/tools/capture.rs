@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use resurgo_core::limits::{KIB, TOOL_OUTPUT_BYTES, clip};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::lock;
+use crate::lock;
 
 /// Keeps the start and the end of what it is given.
 #[derive(Debug)]

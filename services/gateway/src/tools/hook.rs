@@ -15,9 +15,10 @@ use tokio::{
 
 use super::{
     capture::Capture,
-    digest, lock,
+    digest,
     process::{self, Tethered},
 };
+use crate::lock;
 
 /// More turns than this wait for a place, so that a burst cannot exhaust the process table.
 const CONCURRENT_RUNS: usize = 64;

@@ -15,15 +15,13 @@ mod process;
 pub mod sandbox;
 mod workspace;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use sha2::{Digest, Sha256};
 
 pub use self::{
     code::{Bridge, CodeRun},
     hook::{Hook, HookError},
     keeper::{Keepers, KeepersError, keeper_main},
-    mcp::{McpServers, Traits, public_name as mcp_tool_name},
+    mcp::{McpServers, public_name as mcp_tool_name},
     output::Output,
     privacy::{Exposed, check_private},
     workspace::{Workspace, WorkspaceError},
@@ -32,9 +30,4 @@ pub use self::{
 /// 32 hexadecimal digits that stand for `text`, the same in every version.
 fn digest(text: &str) -> String {
     Sha256::digest(text).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// No lock here guards a state that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,6 @@
 use resurgo_core::limits;
 use resurgo_proto::{CallOutcome, ToolResult};
 use resurgo_service::secrets::Redactor;
-use serde::de::DeserializeOwned;
 
 /// The outcome of a call, with the text that the model is shown.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,13 +25,4 @@ impl Output {
         let output = limits::cut_output(redactor.redact(text));
         ToolResult { call_id, outcome: outcome.into(), output, live_run: None }
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the arguments are not valid ({0}); send a JSON object that fits the tool's schema")]
-pub(super) struct BadArguments(#[from] serde_json::Error);
-
-/// Reads a call's arguments. Some models write nothing at all for "no arguments".
-pub(super) fn parse_arguments<T: DeserializeOwned>(json: &str) -> Result<T, BadArguments> {
-    Ok(serde_json::from_str(if json.trim().is_empty() { "{}" } else { json })?)
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::tools::{digest, lock};
+use crate::{lock, tools::digest};
 
 pub(super) const SEPARATOR: &str = "__";
 /// The longest tool name that every model provider takes.

@@ -25,10 +25,12 @@ use tokio::{process::ChildStderr, sync::Semaphore, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{catalogue::Shelf, error::McpError};
-use crate::tools::{
-    capture::Capture,
+use crate::{
     lock,
-    process::{self, Tethered},
+    tools::{
+        capture::Capture,
+        process::{self, Tethered},
+    },
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);

@@ -8,12 +8,16 @@ mod server;
 mod tests;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use futures::future::join_all;
+use resurgo_core::catalog;
 use resurgo_proto::ToolSpec;
 use resurgo_service::{config::McpConfig, secrets::Redactor};
 use rmcp::model::{
@@ -23,18 +27,10 @@ use serde_json::json;
 
 pub use self::catalogue::public_name;
 use self::{catalogue::Catalogue, server::Server};
-use super::{Output, output::parse_arguments};
+use super::Output;
 
 const CALL_ID_KEY: &str = "resurgo/callId";
 const CONTEXT_KEY: &str = "resurgo/context";
-
-/// What the operator has said about a tool. A server's own hints count for nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits {
-    /// It runs without approval.
-    pub allowed: bool,
-    pub replay_safe: bool,
-}
 
 /// Every configured server. Cheap to clone; the last clone takes the child processes with it.
 #[derive(Clone)]
@@ -42,8 +38,8 @@ pub struct McpServers(Arc<Shared>);
 
 struct Shared {
     servers: BTreeMap<String, Server>,
-    /// By the name that the model uses.
-    traits: HashMap<String, Traits>,
+    /// Until then only a call starts a server.
+    started: AtomicBool,
     catalogue: Arc<Catalogue>,
     redactor: Redactor,
 }
@@ -52,37 +48,28 @@ impl McpServers {
     /// Starts nothing. `cache` is a folder for the servers' last known tool lists.
     pub fn new(configs: &BTreeMap<String, McpConfig>, cache: &Path, redactor: Redactor) -> Self {
         let catalogue = Arc::new(Catalogue::default());
-        let (mut servers, mut traits) = (BTreeMap::new(), HashMap::<_, Traits>::new());
-        for (name, config) in configs {
+        let servers = configs.iter().map(|(name, config)| {
             let shelf = catalogue.shelf(name, config, cache, redactor.clone());
-            let server = Server::new(config.clone(), shelf, redactor.clone());
-            servers.insert(name.clone(), server);
-            for tool in &config.allow {
-                traits.entry(public_name(name, tool)).or_default().allowed = true;
-            }
-            for tool in &config.replay_safe {
-                traits.entry(public_name(name, tool)).or_default().replay_safe = true;
-            }
-        }
-        Self(Arc::new(Shared { servers, traits, catalogue, redactor }))
+            (name.clone(), Server::new(config.clone(), shelf, redactor.clone()))
+        });
+        let (servers, started) = (servers.collect(), AtomicBool::new(false));
+        Self(Arc::new(Shared { servers, started, catalogue, redactor }))
     }
 
-    /// Starts every server in the background. Without this, each starts when it is first needed.
+    /// Starts every server in the background. Without this, each starts on its first call.
     pub fn start(&self) {
+        self.0.started.store(true, Ordering::Relaxed);
         self.0.servers.values().for_each(Server::start);
     }
 
-    /// The known tools, in order of name. This waits, once and briefly, only for a server whose
-    /// tools have never been seen.
+    /// The known tools, in order of name. This waits, once and briefly, only for a started server
+    /// whose tools have never been seen.
     pub async fn tools(&self) -> Arc<[ToolSpec]> {
-        let unknown = self.0.servers.values().filter(|server| !server.shelf.is_filled());
-        join_all(unknown.map(Server::discover)).await;
+        if self.0.started.load(Ordering::Relaxed) {
+            let unknown = self.0.servers.values().filter(|server| !server.shelf.is_filled());
+            join_all(unknown.map(Server::discover)).await;
+        }
         self.0.catalogue.specs()
-    }
-
-    /// `None` if `name` belongs to no configured server.
-    pub fn traits(&self, name: &str) -> Option<Traits> {
-        self.server_of(name).map(|_| self.0.traits.get(name).copied().unwrap_or_default())
     }
 
     pub async fn call(
@@ -95,9 +82,9 @@ impl McpServers {
         let Some(server) = self.server_of(name) else {
             return Output::Failed(format!("no MCP server has a tool named {name:?}"));
         };
-        let arguments: JsonObject = match parse_arguments(arguments) {
+        let arguments: JsonObject = match catalog::arguments(arguments) {
             Ok(arguments) => arguments,
-            Err(error) => return Output::Failed(error.to_string()),
+            Err(reason) => return Output::Failed(reason),
         };
         let mut request = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
         let meta = &mut request.meta.get_or_insert_default().0.0;

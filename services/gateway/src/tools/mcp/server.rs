@@ -18,7 +18,7 @@ use super::{
     connection::Connection,
     error::McpError,
 };
-use crate::tools::lock;
+use crate::lock;
 
 /// How long, in all, turns wait for the tools of a server that has never listed any.
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(15);

@@ -1,6 +1,6 @@
 //! The MCP client against a stdio server and an HTTP server that misbehave on request.
 
-use std::{fs, sync::Mutex, time::Duration};
+use std::{sync::Mutex, time::Duration};
 
 use axum::{
     Json, Router,
@@ -8,30 +8,25 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
+use resurgo_test_support::mcp::FakeMcp;
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::net::TcpListener;
 
 use super::*;
 
-fn servers(config: McpConfig, folder: &TempDir) -> McpServers {
+fn servers(config: McpConfig, fake: &FakeMcp) -> McpServers {
     let configs = [("shop".to_owned(), config)].into();
-    McpServers::new(&configs, &folder.path().join("cache"), Redactor::new(["hunter22".into()]))
+    McpServers::new(&configs, &fake.folder().join("cache"), Redactor::new([FakeMcp::SECRET.into()]))
 }
 
-fn stdio(folder: &TempDir) -> McpConfig {
-    let log = folder.path().join("log").display().to_string();
+fn stdio(fake: &FakeMcp) -> McpConfig {
     McpConfig {
         command: Some("sh".into()),
-        args: vec!["-c".into(), include_str!("fake_server.sh").into()],
-        env: [("LOG".into(), log.into()), ("KEY".into(), "hunter22".into())].into(),
+        args: vec![fake.script().display().to_string()],
+        env: [("KEY".into(), FakeMcp::SECRET.into())].into(),
         timeout: Duration::from_secs(2),
         ..McpConfig::default()
     }
-}
-
-fn log(folder: &TempDir) -> String {
-    fs::read_to_string(folder.path().join("log")).unwrap_or_default()
 }
 
 async fn call(servers: &McpServers, name: &str) -> Output {
@@ -40,26 +35,31 @@ async fn call(servers: &McpServers, name: &str) -> Output {
 
 #[tokio::test]
 async fn a_call_carries_its_id_and_context_beside_the_arguments() {
-    let folder = tempfile::tempdir().unwrap();
-    let servers = servers(stdio(&folder), &folder);
+    let fake = FakeMcp::new().unwrap();
+    let servers = servers(stdio(&fake), &fake);
     assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
-    let request: Value = serde_json::from_str(log(&folder).lines().last().unwrap()).unwrap();
-    assert_eq!(request["params"]["arguments"], json!({"order": 1}));
-    assert_eq!(request["params"]["_meta"]["resurgo/callId"], "c1");
-    assert_eq!(request["params"]["_meta"]["resurgo/context"], json!({"user": "u7"}));
+    let call = &fake.calls()[0];
+    assert_eq!(call["arguments"], json!({"order": 1}));
+    assert_eq!(call["_meta"]["resurgo/callId"], "c1");
+    assert_eq!(call["_meta"]["resurgo/context"], json!({"user": "u7"}));
 }
 
 #[tokio::test]
 async fn a_later_process_knows_the_tools_and_starts_the_server_on_the_first_call() {
-    let folder = tempfile::tempdir().unwrap();
-    let tools = servers(stdio(&folder), &folder).tools().await;
+    let fake = FakeMcp::new().unwrap();
+    let first = servers(stdio(&fake), &fake);
+    first.start();
+    let tools = first.tools().await;
     let refuse = public_name("shop", "re.fuse");
     let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
-    assert_eq!(names, ["shop__babble", "shop__die", "shop__ok", &refuse]);
+    assert_eq!(
+        names,
+        ["shop__babble", "shop__die", "shop__flood", "shop__ok", &refuse, "shop__slow"]
+    );
 
-    let later = servers(stdio(&folder), &folder);
+    let later = servers(stdio(&fake), &fake);
     assert_eq!(later.tools().await, tools);
-    assert_eq!(log(&folder), "start\n");
+    assert_eq!(fake.starts(), 1);
     assert_eq!(call(&later, &refuse).await, Output::Failed("no".into()));
 }
 
@@ -67,21 +67,21 @@ async fn a_later_process_knows_the_tools_and_starts_the_server_on_the_first_call
 async fn a_server_that_dies_or_babbles_leaves_the_call_unknown_and_is_started_afresh() {
     for (tool, cause) in [("shop__die", "out of order, [redacted]"), ("shop__babble", "within 2s")]
     {
-        let folder = tempfile::tempdir().unwrap();
-        let servers = servers(stdio(&folder), &folder);
+        let fake = FakeMcp::new().unwrap();
+        let servers = servers(stdio(&fake), &fake);
         let output = call(&servers, tool).await;
         assert!(matches!(&output, Output::MayHaveRun(text) if text.contains(cause)), "{output:?}");
         assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
-        assert_eq!(log(&folder).matches("start\n").count(), 2);
-        assert_eq!(log(&folder).matches("tools/call").count(), 2);
+        assert_eq!((fake.starts(), fake.calls().len()), (2, 2));
     }
 }
 
 #[tokio::test]
 async fn a_server_that_cannot_start_offers_no_tools_and_says_why() {
-    let folder = tempfile::tempdir().unwrap();
+    let fake = FakeMcp::new().unwrap();
     let args = vec!["-c".into(), "echo no licence >&2".into()];
-    let servers = servers(McpConfig { args, ..stdio(&folder) }, &folder);
+    let servers = servers(McpConfig { args, ..stdio(&fake) }, &fake);
+    servers.start();
     assert!(servers.tools().await.is_empty());
     let output = call(&servers, "shop__ok").await;
     assert!(matches!(&output, Output::Failed(text) if text.contains("no licence")), "{output:?}");
@@ -90,26 +90,21 @@ async fn a_server_that_cannot_start_offers_no_tools_and_says_why() {
 
 #[tokio::test]
 async fn bad_calls_fail_without_reaching_the_server() {
-    let folder = tempfile::tempdir().unwrap();
-    let servers = servers(stdio(&folder), &folder);
+    let fake = FakeMcp::new().unwrap();
+    let servers = servers(stdio(&fake), &fake);
     for (name, arguments) in [("shop__ok", "[1]"), ("shop__other", "{}"), ("bank__ok", "{}")] {
         let output = servers.call(name, arguments, "c1", &BTreeMap::new()).await;
         assert!(matches!(output, Output::Failed(_)), "{output:?}");
     }
-    assert!(!log(&folder).contains("tools/call"));
+    assert!(fake.calls().is_empty());
 }
 
 #[tokio::test]
-async fn traits_come_from_the_config_alone_and_the_check_finds_a_misspelt_one() {
-    let folder = tempfile::tempdir().unwrap();
+async fn the_check_finds_a_misspelt_tool_in_the_config() {
+    let fake = FakeMcp::new().unwrap();
     let (allow, replay_safe) = (vec!["ok".into()], vec!["re.fuse".into(), "okk".into()]);
-    let servers = servers(McpConfig { allow, replay_safe, ..stdio(&folder) }, &folder);
+    let servers = servers(McpConfig { allow, replay_safe, ..stdio(&fake) }, &fake);
     assert!(servers.check().await[0].1.as_ref().unwrap_err().contains("\"okk\""));
-    let traits = |name: &str| servers.traits(name).map(|of| (of.allowed, of.replay_safe));
-    assert_eq!(traits("shop__ok"), Some((true, false)));
-    assert_eq!(traits(&public_name("shop", "re.fuse")), Some((false, true)));
-    assert_eq!(traits("shop__die"), Some((false, false)));
-    assert_eq!(traits("read_file"), None);
 }
 
 #[test]
@@ -161,8 +156,8 @@ async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_fa
     let serve = axum::serve(listener, Router::new().route("/mcp", post(answer)));
     let serving = tokio::spawn(serve.into_future());
 
-    let folder = tempfile::tempdir().unwrap();
-    let servers = servers(McpConfig { url, ..McpConfig::default() }, &folder);
+    let fake = FakeMcp::new().unwrap();
+    let servers = servers(McpConfig { url, ..McpConfig::default() }, &fake);
     for (tool, unknown) in [("cut", true), ("404", false), ("500", true), ("503", false)] {
         let output = call(&servers, &format!("shop__{tool}")).await;
         let expected = matches!(

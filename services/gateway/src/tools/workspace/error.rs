@@ -4,14 +4,12 @@ use std::io::{self, ErrorKind};
 
 use cap_std::fs::Metadata;
 
-use crate::tools::output::BadArguments;
-
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FileError {
     #[error("there is no file tool named {0:?}")]
     UnknownTool(String),
-    #[error(transparent)]
-    Arguments(#[from] BadArguments),
+    #[error("{0}")]
+    Arguments(String),
     #[error("the path leads outside the workspace; use a path inside it, without absolute links")]
     Outside,
     #[error("there is no such file or folder; list_dir shows what exists")]

@@ -18,12 +18,14 @@ use cap_std::{
     ambient_authority,
     fs::{Dir, OpenOptions, OpenOptionsExt},
 };
+use resurgo_core::catalog;
 use resurgo_service::config::create_private_dir;
 use rustix::fs::OFlags;
+use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 
 use self::error::FileError;
-use super::{Output, identity, output::parse_arguments};
+use super::{Output, identity};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot open the workspace {path}: {cause}; check tools.workspace")]
@@ -102,11 +104,11 @@ impl Root {
 
     fn call(&self, name: &str, arguments: &str) -> Result<String, FileError> {
         match name {
-            "read_file" => self.read_file(parse_arguments(arguments)?),
-            "list_dir" => self.list_dir(parse_arguments(arguments)?),
-            "search_files" => self.search_files(parse_arguments(arguments)?),
-            "write_file" => self.write_file(parse_arguments(arguments)?),
-            "edit_file" => self.edit_file(parse_arguments(arguments)?),
+            "read_file" => self.read_file(parse(arguments)?),
+            "list_dir" => self.list_dir(parse(arguments)?),
+            "search_files" => self.search_files(parse(arguments)?),
+            "write_file" => self.write_file(parse(arguments)?),
+            "edit_file" => self.edit_file(parse(arguments)?),
             _ => Err(FileError::UnknownTool(name.to_owned())),
         }
     }
@@ -127,4 +129,8 @@ impl Root {
         FileError::unless_regular(&file.metadata()?)?;
         Ok(file.into_std())
     }
+}
+
+fn parse<T: DeserializeOwned>(arguments: &str) -> Result<T, FileError> {
+    catalog::arguments(arguments).map_err(FileError::Arguments)
 }

@@ -11,7 +11,7 @@ use resurgo_service::failpoint;
 use serde::Deserialize;
 
 use super::{FileError, Root};
-use crate::tools::{identity::OWN_PREFIX, lock};
+use crate::{lock, tools::identity::OWN_PREFIX};
 
 const EDIT_MIB: usize = 16;
 
