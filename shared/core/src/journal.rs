@@ -7,7 +7,11 @@ use resurgo_proto::{
     TurnStatus, Usage, entry::Body,
 };
 
-use crate::{ids::ApprovalId, time::Time};
+use crate::{
+    catalog::{self, Builtin},
+    ids::ApprovalId,
+    time::Time,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -22,6 +26,8 @@ pub struct Progress {
     pub live_run: Option<LiveRun>,
     /// A call has ended without anyone knowing whether it took effect.
     pub uncertain: bool,
+    /// Replay-safe MCP calls that have failed, perhaps after taking effect, and not succeeded since.
+    pub failed: Vec<Arc<ToolCall>>,
     /// A message has been delivered with `send_message`.
     pub spoke: bool,
     pub ends_in_note: bool,
@@ -109,7 +115,7 @@ impl Progress {
                 self.advance(&decision.call_id, CallPhase::Approved);
             }
             Body::Result(result) => {
-                self.open.retain(|open| open.call.id != result.call_id);
+                self.close(result);
                 self.live_run.clone_from(&result.live_run);
                 self.uncertain |= result.outcome() == CallOutcome::MayHaveRun;
             }
@@ -139,6 +145,18 @@ impl Progress {
         }
     }
 
+    fn close(&mut self, result: &ToolResult) {
+        let index = self.open.iter().position(|open| open.call.id == result.call_id);
+        let Some(OpenCall { call, .. }) = index.and_then(|index| self.open.remove(index)) else {
+            return;
+        };
+        if result.outcome() == CallOutcome::Done {
+            self.failed.retain(|failed| !is_same_request(failed, &call));
+        } else if call.replay_safe && Builtin::named(&call.name).is_none() {
+            self.failed.push(call);
+        }
+    }
+
     fn finish(&mut self, by: Finisher, text: &str) {
         self.finish = Some(Finish { by, text: text.to_owned() });
     }
@@ -146,6 +164,13 @@ impl Progress {
     /// The call whose turn it is.
     pub fn current(&self) -> Option<&OpenCall> {
         self.open.front()
+    }
+
+    /// The id by which a service tells a repeat of `call`. A tool may be replay-safe only under one
+    /// id, so the model's own retry of a failed call goes under the id of its first try.
+    pub fn effect_id<'a>(&'a self, call: &'a ToolCall) -> &'a str {
+        let first_try = self.failed.iter().find(|failed| is_same_request(failed, call));
+        first_try.map_or(&call.id, |first| &first.id)
     }
 
     /// The approval that the current call waits for, and when it goes stale.
@@ -171,6 +196,11 @@ impl Progress {
             live_run: self.live_run.clone(),
         })
     }
+}
+
+fn is_same_request(one: &ToolCall, other: &ToolCall) -> bool {
+    let arguments = |call: &ToolCall| catalog::arguments::<serde_json::Value>(&call.arguments);
+    one.name == other.name && arguments(one) == arguments(other)
 }
 
 /// The text of an entry that can stand as a turn's reply.

@@ -75,16 +75,16 @@ impl Run {
     pub(super) async fn run_tool(&mut self, call: &ToolCall) -> Result<(), Exit> {
         let kind = if call.replay_safe { "safe" } else { "unsafe" };
         failpoint!("gateway.before_{kind}_tool");
-        let lost = self.lost.clone();
+        let (lost, id) = (self.lost.clone(), self.progress.effect_id(call).to_owned());
         let output = match Builtin::named(&call.name) {
             Some(Builtin::CodeExec) => lost.run_until_cancelled(self.start_script(call)).await,
             Some(Builtin::CodeWait) => lost.run_until_cancelled(self.await_script(call)).await,
             _ if call.replay_safe || lost.is_cancelled() => self
-                .while_owned(act(&self.agent, &self.claim, &call.name, &call.arguments, &call.id))
+                .while_owned(act(&self.agent, &self.claim, &call.name, &call.arguments, &id))
                 .await
                 .ok(),
             // An effect cannot be called back, so it is seen through: its result is worth knowing.
-            _ => Some(act(&self.agent, &self.claim, &call.name, &call.arguments, &call.id).await),
+            _ => Some(act(&self.agent, &self.claim, &call.name, &call.arguments, &id).await),
         };
         failpoint!("gateway.after_{kind}_tool");
         let output = match output.ok_or(Exit::Released)? {
@@ -161,7 +161,8 @@ impl Run {
             Some(output) => output,
             None => {
                 let text = format!(
-                    "Still running. Call `code_wait` with run_id \"{}\".",
+                    "Still running. Call `code_wait` with run_id \"{}\"; if you reply first, the \
+                     script is cut short.",
                     script.live.run_id
                 );
                 self.script = Some(script);
