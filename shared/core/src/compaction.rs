@@ -1,7 +1,5 @@
 //! Making room when a conversation outgrows the model's context.
 
-use std::fmt::Write;
-
 use resurgo_proto::{Entry, ModelResponse, Setup, Summary, entry::Body};
 
 use crate::{
@@ -15,6 +13,7 @@ const TOKENS_PER_ENTRY: usize = 8;
 const TOKENS_PER_IMAGE: usize = 1500;
 const IMAGE_BYTES_PER_TOKEN: usize = 200;
 const SUMMARY_BYTES: usize = 16 * KIB;
+const SHORTEST_LINE_BYTES: usize = 200;
 
 pub const SUMMARY_PROMPT: &str = "Summarise the conversation that follows, so that an assistant \
     can carry on from your summary alone. Keep the user's requests, decisions, names, numbers, \
@@ -126,19 +125,24 @@ fn spoken(entry: &Entry) -> (&'static str, &str) {
     }
 }
 
-/// The earlier summary, then as much of the newest of `entries` as fits in `bytes`.
+/// The earlier summary, then `entries` in at most `bytes`. The longest are shortened first, and the
+/// oldest are left out only if there are too many to show the start of each.
 fn plain_text(earlier: &str, entries: &[&Entry], bytes: usize) -> String {
-    let share = (bytes / entries.len().max(1)).max(4 * KIB);
-    let mut text = String::new();
+    let mut lines = Vec::new();
     for entry in entries {
         let (speaker, said) = spoken(entry);
-        let _ = writeln!(text, "{speaker}: {}", clip(said, share));
+        lines.push(format!("{speaker}: {}", clip(said, bytes)));
         if let Some(Body::Response(response)) = &entry.body {
-            for call in &response.calls {
-                let _ = writeln!(text, "Call: {} {}", call.name, clip(&call.arguments, KIB));
-            }
+            let calls = response.calls.iter();
+            lines.extend(calls.map(|it| format!("Call: {} {}", it.name, clip(&it.arguments, KIB))));
         }
     }
+    let size = |share: usize| lines.iter().map(|line| line.len().min(share) + 1).sum::<usize>();
+    let mut share = bytes;
+    while share > SHORTEST_LINE_BYTES && size(share) > bytes {
+        share -= share / 8;
+    }
+    let text = Vec::from_iter(lines.iter().map(|line| clip(line, share))).join("\n");
     let start = text.ceil_char_boundary(text.len().saturating_sub(bytes));
     format!("{earlier}\n\n{}", &text[start..])
 }
