@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// Use this configured model for the turn
     #[arg(long)]
     model: Option<String>,
+    /// Pass this to MCP tools, unseen by the model; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    context: Vec<(String, String)>,
     /// Print the turn's id as soon as the message is stored
     #[arg(long, conflicts_with = "local")]
     no_wait: bool,
@@ -134,12 +137,18 @@ impl Args {
             request.idempotency_key.clone_from(key);
         }
         request.model = self.model.clone().unwrap_or_default();
+        request.context = self.context.iter().cloned().collect();
         for path in &self.images {
             let image = read_image(path).with_context(|| format!("cannot attach {path:?}"))?;
             request.images.push(image);
         }
         Ok(request)
     }
+}
+
+fn key_and_value(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn read_text(source: impl Read) -> anyhow::Result<String> {
