@@ -4,3 +4,4 @@ mod channels;
 mod crashes;
 mod drain;
 mod link;
+mod tools;
