@@ -1,5 +1,6 @@
 //! Tests of the real binary, with real processes and real signals.
 
+mod autonomy;
 mod channels;
 mod crashes;
 mod drain;
