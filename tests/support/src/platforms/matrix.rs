@@ -129,6 +129,10 @@ fn position(query: &Arguments, name: &str) -> Option<usize> {
 }
 
 async fn sync(stage: &Stage, query: &Arguments) -> Response {
+    let filter = query.get("filter").and_then(|json| serde_json::from_str::<Value>(json).ok());
+    if filter.is_some_and(|filter| filter["room"]["rooms"] == json!([])) {
+        stage.violation("a filter that lets no room through");
+    }
     let since = position(query, "since");
     if let Some(since) = since {
         stage.change(|it| it.inbound[..since].iter_mut().for_each(|it| it.acknowledged = true));

@@ -73,7 +73,12 @@ impl Matrix {
 
     async fn sync(&self, since: Option<String>, wait: Duration) -> Result<sync::Response, Failure> {
         let mut filter = FilterDefinition::ignore_all();
-        filter.room.timeline = wanted_events();
+        // Every room, but of each only the timeline.
+        let room = &mut filter.room;
+        (room.rooms, room.timeline) = (None, wanted_events());
+        for part in [&mut room.state, &mut room.ephemeral, &mut room.account_data] {
+            *part = RoomEventFilter::ignore_all();
+        }
         let mut request = sync::Request::new();
         (request.filter, request.since, request.timeout) = (Some(filter.into()), since, Some(wait));
         self.call(request).await
