@@ -66,6 +66,16 @@ async fn a_reply_does_without_refused_markup_and_a_deleted_thread(kind: Kind) ->
     Ok(())
 }
 
+#[tokio::test]
+async fn a_reply_follows_a_group_that_has_become_a_supergroup() -> Result<()> {
+    let rig = Rig::start(Kind::Telegram, reply).await?;
+    let supergroup = Chat::Group(2);
+    rig.stage().fail(Call::SendTo(GROUP), Fault::MovedTo(supergroup), usize::MAX);
+    rig.stage().say(Said::new(GROUP, "hello"));
+    assert_eq!(rig.hear(supergroup, 1).await, ["re hello"]);
+    Ok(())
+}
+
 on!(Telegram, Slack, Matrix, Webhook: an_outage_or_a_rate_limit_is_waited_out_and_holds_up_no_other);
 async fn an_outage_or_a_rate_limit_is_waited_out_and_holds_up_no_other(kind: Kind) -> Result<()> {
     let rig = Rig::start(kind, reply).await?;

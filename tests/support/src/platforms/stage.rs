@@ -34,6 +34,8 @@ pub enum Fault {
     Refuse,
     /// Refuses a message with markup, and takes it as plain text.
     RefuseMarkup,
+    /// Only on Telegram: the group has become this one.
+    MovedTo(Chat),
     /// 409.
     Conflict,
     /// Does nothing, and never answers.
@@ -253,7 +255,7 @@ async fn act_out(fault: Fault, word: Wording) -> Response {
         }
         Fault::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "<h1>Down</h1>").into_response(),
         Fault::Refuse => word(fault, StatusCode::FORBIDDEN),
-        Fault::RefuseMarkup => word(fault, StatusCode::BAD_REQUEST),
+        Fault::RefuseMarkup | Fault::MovedTo(_) => word(fault, StatusCode::BAD_REQUEST),
         Fault::Conflict => word(fault, StatusCode::CONFLICT),
         Fault::Hang | Fault::Delay | Fault::AcceptAndWithhold => pending().await,
         // Ends the connection's task, and with it the connection, without a panic message.

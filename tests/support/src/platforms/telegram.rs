@@ -86,6 +86,15 @@ fn word(fault: Fault, status: StatusCode) -> Response {
             });
             (status, Json(body)).into_response()
         }
+        Fault::MovedTo(chat) => {
+            let body = json!({
+                "ok": false,
+                "error_code": 400,
+                "description": "Bad Request: group chat was upgraded to a supergroup chat",
+                "parameters": { "migrate_to_chat_id": chat.id(CHATS).parse::<i64>().ok() },
+            });
+            (status, Json(body)).into_response()
+        }
         Fault::Conflict => error(status, CONFLICT),
         Fault::RefuseMarkup => error(status, "Bad Request: can't parse entities"),
         _ => error(status, "Forbidden: bot was blocked by the user"),

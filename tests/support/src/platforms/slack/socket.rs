@@ -41,7 +41,10 @@ async fn serve_socket(
                 socket.send(envelope(&stage, next, &url)).await?;
                 next += 1;
             }
-            () = stage.when(|ledger| Stage::is_due(ledger, Call::Receive)) => return Ok(()),
+            () = stage.when(|ledger| Stage::is_due(ledger, Call::Receive)) => {
+                let farewell = json!({ "type": "disconnect", "reason": "refresh_requested" });
+                return socket.send(Frame::text(farewell.to_string())).await;
+            }
             frame = socket.next() => match frame.transpose()? {
                 Some(Frame::Text(text)) => acknowledge(&stage, &text),
                 Some(_) => {}
