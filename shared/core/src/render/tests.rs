@@ -1,7 +1,7 @@
 //! Examples of each dialect, and properties that hold for any Markdown.
 
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
-use pulldown_cmark::{Event, Options, Parser};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use resurgo_proto::Platform::{self, Matrix, Slack, Telegram, Webhook};
 
 use super::render;
@@ -82,8 +82,12 @@ fn any_markdown() -> impl Strategy<Value = String> {
         1 => any::<char>().prop_map(String::from),
     ];
     let repeats = prop_oneof![30 => Just(1), 1 => 1..2500_usize];
-    prop::collection::vec((piece, repeats), 0..60)
-        .prop_map(|pieces| pieces.iter().map(|(piece, count)| piece.repeat(*count)).collect())
+    let text = prop::collection::vec((piece, repeats), 0..60).prop_map(|pieces| {
+        pieces.iter().map(|(piece, count)| piece.repeat(*count)).collect::<String>()
+    });
+    // Some are repeated until they pass even the widest limit, so that cuts fall everywhere.
+    (text, prop_oneof![4 => Just(1), 1 => Just(35_000_usize)])
+        .prop_map(|(text, length)| text.repeat(length.div_ceil(text.len().max(1))))
 }
 
 fn unescape(text: &str) -> String {
@@ -108,7 +112,24 @@ fn text_of_html(html: &str) -> String {
     unescape(&text)
 }
 
+/// The letters inside fenced code blocks.
+fn fenced_letters(markdown: &str) -> String {
+    let (mut letters, mut fenced) = (String::new(), false);
+    for event in Parser::new(markdown) {
+        match event {
+            Event::Start(Tag::CodeBlock(kind)) => fenced = kind.is_fenced(),
+            Event::End(TagEnd::CodeBlock) => fenced = false,
+            Event::Text(text) if fenced => {
+                letters.extend(text.chars().filter(|c| c.is_alphabetic()))
+            }
+            _ => {}
+        }
+    }
+    letters
+}
+
 fn assert_says_all(said: &str, markdown: &str) {
+    assert!(said.matches('😀').count() <= markdown.matches('😀').count(), "some text is doubled");
     let mut said = said.chars();
     for event in Parser::new_ext(markdown, Options::ENABLE_STRIKETHROUGH) {
         if let Event::Text(text) | Event::Code(text) | Event::Html(text) | Event::InlineHtml(text) =
@@ -150,6 +171,13 @@ proptest! {
     }
 
     #[test]
+    fn code_is_still_fenced_when_each_markdown_chunk_is_read_alone(markdown in any_markdown()) {
+        let fenced: String = markup(Webhook, &markdown).iter().map(|it| fenced_letters(it)).collect();
+        let mut fenced = fenced.chars();
+        prop_assert!(fenced_letters(&markdown).chars().all(|wanted| fenced.any(|c| c == wanted)));
+    }
+
+    #[test]
     fn chunks_are_valid_and_hold_all_text_in_order(markdown in any_markdown()) {
         for platform in [Telegram, Matrix] {
             let chunks = render(platform, &markdown);
@@ -157,7 +185,9 @@ proptest! {
             assert_says_all(&shown, &markdown);
             assert_says_all(&chunks.into_iter().map(|c| c.plain).collect::<String>(), &markdown);
         }
-        let slack = markup(Slack, &markdown);
+        let (slack, plain): (Vec<_>, String) =
+            render(Slack, &markdown).into_iter().map(|chunk| (chunk.markup, chunk.plain)).unzip();
+        assert_says_all(&unescape(&plain), &markdown);
         prop_assert!(slack.iter().all(|chunk| chunk.matches("```").count().is_multiple_of(2)));
         assert_says_all(&unescape(&slack.concat()), &markdown);
         let letters = |text: &str| text.replace(|c: char| !c.is_alphabetic(), "").replace("rs", "");
