@@ -20,7 +20,9 @@ pub const PEER_TOKEN: &str = "the-peer-token-of-a-test";
 /// `RESURGO_BIN`, or else the binary that Cargo built for this test.
 pub fn binary() -> PathBuf {
     let named = env::var_os("RESURGO_BIN").or_else(|| env::var_os("CARGO_BIN_EXE_resurgo"));
-    named.expect("run this with `cargo test`, or set RESURGO_BIN").into()
+    let named = named.expect("run this with `cargo test`, or set RESURGO_BIN");
+    // Its processes start in another folder.
+    std::path::absolute(named).expect("RESURGO_BIN is a path")
 }
 
 /// A loopback address to listen on. Each is on its own IP and below the ephemeral ports, so
@@ -64,7 +66,13 @@ impl Installation {
     }
 
     pub(super) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(binary());
+        self.command_under(&[], arguments)
+    }
+
+    pub(super) fn command_under(&self, wrapper: &[String], arguments: &[&str]) -> Command {
+        let mut words = wrapper.iter().map(PathBuf::from).chain([binary()]);
+        let mut command = Command::new(words.next().expect("the binary is there"));
+        command.args(words);
         command.args(arguments).current_dir(self.root());
         command.env_clear().envs(self.env.lock().expect("not poisoned").iter());
         command

@@ -32,6 +32,7 @@ pub struct Node {
     service: &'static str,
     installation: Arc<Installation>,
     env: Mutex<BTreeMap<String, String>>,
+    wrapper: Mutex<Vec<String>>,
     process: Mutex<Option<Child>>,
 }
 
@@ -55,6 +56,7 @@ impl Node {
             service,
             installation: installation.clone(),
             env: Mutex::default(),
+            wrapper: Mutex::default(),
             process: Mutex::default(),
         };
         let table = service.to_uppercase();
@@ -68,6 +70,11 @@ impl Node {
         self.env.lock().expect("not poisoned").insert(name.to_owned(), value.to_string());
     }
 
+    /// Has a program such as `strace`, with these arguments, start this node's later processes.
+    pub fn run_under(&self, wrapper: &[&str]) {
+        *self.wrapper.lock().expect("not poisoned") = wrapper.iter().map(|&it| it.into()).collect();
+    }
+
     pub(super) fn env(&self) -> BTreeMap<String, String> {
         self.env.lock().expect("not poisoned").clone()
     }
@@ -76,10 +83,13 @@ impl Node {
     pub fn spawn(&self, env: &[(&str, &str)]) -> Result<()> {
         ensure!(!self.is_running(), "{} is running already", self.name);
         let log = File::options().create(true).append(true).open(self.log_path())?;
-        let mut command = self.installation.command(&[self.service]);
+        let wrapper = self.wrapper.lock().expect("not poisoned").clone();
+        let mut command = self.installation.command_under(&wrapper, &[self.service]);
         command.envs(self.env()).envs(env.iter().copied());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        *self.process() = Some(command.spawn()?);
+        *self.process() = Some(
+            command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?,
+        );
         Ok(())
     }
 
@@ -209,6 +219,11 @@ impl Node {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
     }
 
+    /// For a node that has passed its part of a test, so that only the logs of failures show.
+    pub fn forget_log(&self) -> Result<()> {
+        Ok(fs::remove_file(self.log_path())?)
+    }
+
     pub async fn wait_for_log(&self, text: &str) -> Result<()> {
         until(&format!("{text:?} in the log of {}", self.name), || self.log().contains(text)).await
     }
@@ -227,8 +242,8 @@ impl Drop for Node {
         if let Some(mut child) = self.process().take() {
             drop((child.kill(), child.wait()));
         }
-        if std::env::var_os("RESURGO_TEST_QUIET").is_none() {
-            let log = self.log();
+        let log = self.log();
+        if !log.is_empty() && std::env::var_os("RESURGO_TEST_QUIET").is_none() {
             let lines = Vec::from_iter(log.lines());
             let end = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
             eprintln!("--- the end of the log of {} {}\n{end}", self.service, self.name);

@@ -21,6 +21,7 @@ const KEEP_ALIVE_EVERY: Duration = Duration::from_millis(20);
 #[must_use]
 pub struct Answer {
     held: bool,
+    delay: Duration,
     error: Option<(u16, String)>,
     headers: HeaderMap,
     parts: Vec<Part>,
@@ -92,6 +93,11 @@ impl Answer {
         Self { held: true, ..self }
     }
 
+    /// Takes this long to begin, on top of any time for which it is held.
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
     /// Sends the parts so far, and the rest once the model is released.
     pub fn then_hold(self) -> Self {
         self.then(Part::Hold)
@@ -125,6 +131,9 @@ impl Answer {
     pub(super) async fn respond(self, number: usize, open: Open) -> Response {
         if self.held {
             open.released().await;
+        }
+        if !self.delay.is_zero() {
+            sleep(self.delay).await;
         }
         if let Some((status, message)) = &self.error {
             return error_response(*status, message, self.headers);

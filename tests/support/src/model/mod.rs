@@ -15,8 +15,9 @@ mod answer;
 mod request;
 
 use std::{
+    collections::HashMap,
     net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, Mutex},
     thread,
 };
 
@@ -68,6 +69,8 @@ struct Shared {
     script: Box<dyn Fn(&ModelRequest) -> Answer + Send + Sync>,
     ledger: watch::Sender<Ledger>,
     released: watch::Sender<bool>,
+    /// How often each step has been asked for.
+    attempts: Mutex<HashMap<(String, usize), usize>>,
 }
 
 /// Serves until it is dropped, and then fails the test if any request was invalid.
@@ -92,6 +95,7 @@ impl FakeModel {
             script: Box::new(script),
             ledger: watch::Sender::default(),
             released: watch::Sender::default(),
+            attempts: Mutex::default(),
         });
         let routes = Router::new()
             .route("/v1/chat/completions", post(complete))
@@ -201,7 +205,8 @@ async fn complete(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
     };
     let mut number = 0;
     shared.ledger.send_modify(|ledger| {
-        request.attempt = 1 + ledger.requests.iter().filter(|old| old.same_step(&request)).count();
+        let mut attempts = shared.attempts.lock().expect("not poisoned");
+        request.attempt = *attempts.entry(request.step()).and_modify(|it| *it += 1).or_insert(1);
         number = ledger.requests.len();
         ledger.requests.push(Arc::new(request.clone()));
         ledger.open += 1;

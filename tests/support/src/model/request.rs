@@ -96,8 +96,8 @@ impl ModelRequest {
             && self.messages.starts_with(&earlier.messages)
     }
 
-    pub(super) fn same_step(&self, other: &Self) -> bool {
-        self.user_text() == other.user_text() && self.results().len() == other.results().len()
+    pub(super) fn step(&self) -> (String, usize) {
+        (self.user_text().to_owned(), self.results().len())
     }
 
     pub(super) fn parse(headers: HeaderMap, body: &[u8]) -> Result<Self> {
