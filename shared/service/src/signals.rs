@@ -25,6 +25,8 @@ pub struct Signals {
 impl Signals {
     /// From here on these signals no longer kill the process. Call it inside the runtime.
     pub fn listen() -> io::Result<Self> {
+        // A file size limit then fails the write, as a full disk does. The handler outlives this.
+        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
