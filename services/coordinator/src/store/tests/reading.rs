@@ -131,7 +131,7 @@ pub(super) async fn sessions_are_listed_by_state(writer: &mut Writer<'_>) -> Res
 
 pub(super) async fn sessions_are_found_by_their_parent(writer: &mut Writer<'_>) -> Result<()> {
     writer.commit(&households(1..=7)).await?;
-    let needs = Needs { children: [text(2).into()].into(), ..Needs::default() };
+    let needs = Needs { children: ["parent-2".into()].into(), ..Needs::default() };
     let mut found = Vec::from_iter(writer.load(&needs).await?.sessions.iter().map(|it| it.id.0));
     found.sort_unstable();
     assert_eq!(found, [4, 5]);

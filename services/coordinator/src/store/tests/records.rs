@@ -75,7 +75,7 @@ pub(super) fn session(id: u64) -> Session {
     Session {
         id: SessionId(id),
         key: text(id).into(),
-        parent: Some(text(id / 2).into()),
+        parent: Some(format!("parent-{}", id / 2).into()),
         open_to_chat: true,
         created_at: Time(1),
         active_at: Time(2),
