@@ -203,8 +203,12 @@ fn bridge(
 
 /// Runs a file tool or an MCP tool that has been cleared.
 async fn act(agent: &Agent, claim: &Claim, tool: &str, arguments: &str, call_id: &str) -> Output {
-    let span =
-        tracing::info_span!("execute_tool", gen_ai.tool.name = tool, gen_ai.tool.call.id = call_id);
+    let span = tracing::info_span!(
+        "execute_tool",
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = tool,
+        gen_ai.tool.call.id = call_id,
+    );
     let builtin = Builtin::named(tool);
     let output = match builtin {
         Some(_) => agent.workspace.call(tool, arguments).instrument(span).await,
