@@ -16,13 +16,18 @@ use agent_client_protocol::{
     },
 };
 use futures::{StreamExt, stream::FuturesUnordered};
+use resurgo_core::control::Control;
 use resurgo_proto::{
-    ApprovalRequest, Entry, ListEntriesRequest, SendMessageRequest, TurnStatus, entry::Body,
+    ApprovalRequest, Entry, ListEntriesRequest, ListEntriesResponse, NoticeKind,
+    SendMessageRequest, TurnStatus, entry::Body,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::translate::{self, ALLOW};
 use crate::client::{Conversation, Gateway, Update, message};
+
+/// How many entries back a request for approval is looked for.
+const RECAP: u32 = 20;
 
 pub(super) struct Bridge {
     gateway: Gateway,
@@ -79,8 +84,8 @@ impl Session {
         let all = ListEntriesRequest { session: self.id.to_string(), ..Default::default() };
         self.gateway
             .each_page(all, |page| {
-                let mut updates = page.entries.iter().flat_map(translate::updates);
-                updates.try_for_each(|update| self.tell(update))
+                let spoken = page.entries.iter().filter(|entry| !answers_command(entry));
+                spoken.flat_map(translate::updates).try_for_each(|update| self.tell(update))
             })
             .await
     }
@@ -90,10 +95,15 @@ impl Session {
         request: SendMessageRequest,
         cancelled: &CancellationToken,
     ) -> anyhow::Result<StopReason> {
-        let (mut conversation, _) = Conversation::join(&self.gateway, &self.id.0, 1).await?;
+        let (mut conversation, recap) =
+            Conversation::join(&self.gateway, &self.id.0, RECAP).await?;
+        let is_command = Control::parse(&request.text).is_some();
         conversation.send(request).await?;
         let mut streamed = String::new();
-        let mut questions = FuturesUnordered::new();
+        // An editor that closed without answering has left a turn that this one queues behind.
+        let unanswered = open_approval(&recap).filter(|_| !is_command);
+        let mut questions =
+            FuturesUnordered::from_iter(unanswered.map(|it| self.ask_permission(it.clone())));
         let mut stopped = false;
         loop {
             let update = tokio::select! {
@@ -114,6 +124,7 @@ impl Session {
                     self.tell(translate::agent_text(text))?;
                 }
                 Update::Discard => self.retract(&mut streamed)?,
+                Update::Entry(entry) if answers_command(&entry) && !is_command => {}
                 Update::Entry(entry) => {
                     if let Some(Body::ApprovalRequest(approval)) = &entry.body {
                         questions.push(self.ask_permission(approval.clone()));
@@ -171,6 +182,20 @@ impl Session {
 
     fn tell(&self, update: SessionUpdate) -> anyhow::Result<()> {
         Ok(self.editor.send_notification(SessionNotification::new(self.id.clone(), update))?)
+    }
+}
+
+/// The bridge sends commands of its own, whose answers would only confuse the editor's user.
+fn answers_command(entry: &Entry) -> bool {
+    matches!(&entry.body, Some(Body::Notice(notice)) if notice.kind() == NoticeKind::Answer)
+}
+
+/// The request that the session's oldest unsettled turn ends in, if it does.
+fn open_approval(recap: &ListEntriesResponse) -> Option<&ApprovalRequest> {
+    let turn = recap.unsettled.first()?;
+    match &recap.entries.iter().rfind(|entry| entry.turn_id == turn.turn_id)?.body {
+        Some(Body::ApprovalRequest(request)) => Some(request),
+        _ => None,
     }
 }
 
