@@ -2,6 +2,7 @@
 
 mod autonomy;
 mod channels;
+mod clients;
 mod crashes;
 mod drain;
 mod link;
