@@ -3,6 +3,7 @@
 //! Do so once everything has had time to settle. A list that is left empty is not judged.
 
 use std::{
+    fmt,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::Arc,
 };
@@ -89,6 +90,12 @@ pub struct Digest(u64);
 impl Digest {
     pub fn of(content: impl Hash) -> Self {
         Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(content))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
     }
 }
 

@@ -2,6 +2,11 @@
 
 mod invariants;
 pub mod ledger;
+#[cfg(test)]
+mod scenarios;
+mod seeds;
+mod world;
 
 pub use invariants::{Invariant, Violation};
 pub use ledger::Ledger;
+pub use seeds::{Outcome, Sweep, simulate, sweep};

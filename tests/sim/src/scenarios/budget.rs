@@ -1,0 +1,139 @@
+//! Attempts, waves and tombstones.
+
+use resurgo_core::{budget::Trial, state::TurnState};
+use resurgo_proto::{ErrorReason, TurnStatus};
+
+use super::*;
+
+const FOR_EVER: u32 = u32::MAX;
+
+#[test]
+fn a_turn_that_kills_its_gateway_every_time_takes_none_of_200_others_with_it() {
+    for (seed, gateways, place) in [(0, 1, 0), (1, 1, 100), (2, 1, 200), (3, 2, 50), (4, 3, 150)] {
+        let mut world = World::new(seed, Settings::default(), false);
+        (0..gateways).for_each(|_| _ = world.add_host(Host::default()));
+        world.run_for(SECOND);
+        for index in 0..=200 {
+            let act = if index == place { Act::Crash(FOR_EVER) } else { Act::Think(5 * SECOND) };
+            world.send_plan(&format!("s{index}"), admin(), vec![act]);
+        }
+        world.rest();
+
+        let tombstoned = world.store.sessions.values().filter(|session| session.tombstoned);
+        assert_eq!(Vec::from_iter(tombstoned.map(|it| &*it.key)), [format!("s{place}")]);
+        let completed =
+            world.store.turns.values().filter(|it| it.status() == TurnStatus::Completed);
+        assert_eq!(completed.count(), 200);
+        assert!(world.ledger.attempts.len() > 60, "the others were interrupted too");
+        world.finish();
+    }
+}
+
+#[test]
+fn first_attempts_go_together_second_ones_in_waves_and_third_ones_alone() {
+    let mut world = World::with_gateway();
+    for index in 0..100 {
+        world.send_plan(&format!("s{index}"), admin(), vec![Act::Think(MINUTE)]);
+    }
+    let running = |world: &World, kind| {
+        let is_kind =
+            |turn: &&Turn| matches!(turn.state, TurnState::Owned { trial, .. } if trial == kind);
+        world.store.turns.values().filter(is_kind).count()
+    };
+    world.wait_for(|world| running(world, None) == 100);
+
+    world.crash();
+    world.wait_for(|world| running(world, Some(Trial::Together)) > 0);
+    assert_eq!(running(&world, Some(Trial::Together)), 100);
+    world.run_for(SECOND);
+
+    world.crash();
+    world.wait_for(|world| running(world, Some(Trial::InWave)) > 0);
+    world.run_for(9 * SECOND);
+    assert_eq!(running(&world, Some(Trial::InWave)), 10);
+    world.run_for(2 * SECOND);
+    assert_eq!(running(&world, Some(Trial::InWave)), 20, "a place is freed after 10 s");
+
+    world.crash();
+    world.wait_for(|world| running(world, Some(Trial::Alone)) > 0);
+    assert_eq!((running(&world, Some(Trial::Alone)), running(&world, Some(Trial::InWave))), (1, 0));
+    assert!(
+        world.store.turns.values().all(|turn| turn.budget.total >= 2),
+        "third attempts go last"
+    );
+    world.run_for(10 * MINUTE);
+    world.finish();
+}
+
+#[test]
+fn three_attempts_share_a_dispatch_id_and_end_in_one_tombstone_that_new_replaces() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Crash(FOR_EVER)]);
+    world.wait_for(|world| world.store.turns.len() == 1);
+    world.ask([]);
+    world.rest();
+
+    let turn = world.turn("main");
+    assert_eq!(world.decisions(turn.id), ["resume", "resume", "resume", "tombstone"]);
+    assert!(world.ledger.attempts.iter().all(|attempt| attempt.dispatch == turn.dispatch.0));
+    assert_eq!(world.notices("main", NoticeKind::Tombstone).len(), 1);
+    assert!(world.store.turns.values().all(|turn| turn.status() == TurnStatus::Abandoned));
+
+    let refused = world.ask([]);
+    world.rest();
+    let refusal = world.clients[refused].answer.clone().unwrap().unwrap_err();
+    assert_eq!(refusal.reason, ErrorReason::SessionTombstoned);
+
+    world.send_text("main", admin(), "/new".to_owned());
+    world.rest();
+    world.ask([]);
+    world.rest();
+    assert_eq!(world.store.turns.values().last().unwrap().status(), TurnStatus::Completed);
+    world.finish();
+}
+
+#[test]
+fn progress_renews_the_budget_up_to_nine_attempts_in_all() {
+    for (crashes, status) in [(9, TurnStatus::Completed), (10, TurnStatus::Abandoned)] {
+        let mut world = World::with_gateway();
+        world.ask(vec![Act::Crash(1); crashes]);
+        world.rest();
+        let turn = world.turn("main");
+        assert_eq!((turn.budget.total, turn.status()), (9, status));
+        world.finish();
+    }
+}
+
+#[test]
+fn a_handover_and_a_coordinator_restart_are_no_interruption() {
+    let mut world = World::with_gateway();
+    let first = world.gateways()[0];
+    world.ask([Act::Think(20 * SECOND), Act::Think(20 * SECOND)]);
+    world.run_for(SECOND);
+    world.crash_coordinator(15 * SECOND);
+    world.add_host(Host::default());
+    world.drain(first, false);
+    world.rest();
+
+    let turn = world.turn("main");
+    assert_eq!((turn.status(), turn.epoch.0, turn.budget.total), (TurnStatus::Completed, 2, 0));
+    assert_eq!(world.ledger.requests.len(), 3, "no model call is repeated");
+    world.finish();
+}
+
+#[test]
+fn three_deaths_trip_the_breaker_until_five_minutes_have_passed() {
+    let mut world = World::without_gateway();
+    world.add_platform(resurgo_proto::Settlement::None, resurgo_proto::ReplyMode::Auto);
+    let mut world = world.and_gateway(Host::default());
+    (0..3).for_each(|_| world.be_down_for(5 * SECOND));
+    world.write_in_chat(0, "owner", None, Vec::new());
+    world.ask([]);
+
+    world.run_for(4 * MINUTE);
+    assert_eq!(world.report("main").status(), TurnStatus::Completed);
+    assert!(world.find_turn("telegram").is_none());
+    world.run_for(MINUTE);
+    assert_eq!(world.report("telegram").status(), TurnStatus::Completed);
+    world.finish();
+}

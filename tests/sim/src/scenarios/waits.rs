@@ -1,0 +1,166 @@
+//! What is kept, and for how long: approvals, subagents, tasks, keys and restarts.
+
+use resurgo_core::{
+    coordinator::Operation,
+    state::{Phase, TurnState, Wait},
+};
+use resurgo_proto::{TaskState, TurnStatus};
+
+use super::*;
+
+#[test]
+fn an_approval_survives_restarts_for_thirty_minutes_and_no_longer() {
+    for (waited, status, effects) in
+        [(29 * MINUTE, TurnStatus::Completed, 1), (30 * MINUTE, TurnStatus::NeedsResend, 0)]
+    {
+        let mut world = World::with_gateway();
+        world.ask([Act::Pay]);
+        world.run_for(SECOND);
+        let turn = world.turn("main");
+        assert_eq!(turn.state, TurnState::Waiting(Wait::Approval));
+        let (approval, _) = turn.progress.approval().unwrap();
+        world.crash_coordinator(SECOND);
+        world.be_down_for(waited);
+
+        let requests =
+            [(); 2].map(|()| world.operate(Operation::DecideApproval { approval, approve: true }));
+        world.rest();
+        let taken = requests.iter().filter(|request| world.answers[request].is_ok()).count();
+        assert_eq!(
+            (world.turn("main").status(), world.ledger.effects.len(), taken),
+            (status, effects, effects)
+        );
+        world.finish();
+    }
+}
+
+#[test]
+fn a_subagent_resumes_within_two_hours_of_its_interruption_and_is_finalised_after() {
+    for (down_for, ended) in
+        [(2 * HOUR - MINUTE, "has finished"), (2 * HOUR + MINUTE, "has failed")]
+    {
+        let mut world = World::with_gateway();
+        world.ask([Act::Spawn(vec![Act::Think(MINUTE)])]);
+        world.run_for(5 * SECOND);
+        world.be_down_for(down_for);
+        world.rest();
+        let [_, result] = world.inputs("main")[..] else { panic!("the parent hears once") };
+        assert!(result.contains(ended), "{result}");
+        world.finish();
+    }
+}
+
+#[test]
+fn an_interruption_dates_from_the_last_sign_of_life_even_if_everything_was_down() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Spawn(vec![Act::Think(HOUR)])]);
+    world.run_for(5 * MINUTE);
+    let died = world.clock();
+    world.crash_coordinator(10 * SECOND);
+    world.be_down_for(3 * HOUR);
+    world.rest();
+
+    let event = &world.store.recoveries[0].event;
+    assert_eq!(event.action, "fail");
+    assert!((0..60_000).contains(&(died.0 - event.interrupted_ms)), "{event:?}");
+    world.finish();
+}
+
+#[test]
+fn a_subagent_that_spends_its_budget_is_reported_to_its_parent_as_wedged() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Spawn(vec![Act::Think(SECOND), Act::Crash(u32::MAX)])]);
+    world.rest();
+    assert!(world.inputs("main")[1].contains("wedged"));
+    assert!(!world.store.sessions["main"].tombstoned);
+    world.finish();
+}
+
+#[test]
+fn a_command_that_no_gateway_can_see_is_lost_after_five_minutes_and_not_run_again() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Exec { background: false, lasts: HOUR }]);
+    world.run_for(SECOND);
+    world.hosts[0].records += 1;
+    world.crash();
+
+    let state = |world: &World| world.store.tasks.values().next().unwrap().state;
+    world.run_for(5 * MINUTE - SECOND);
+    assert_eq!(state(&world), TaskState::Running);
+    world.run_for(10 * SECOND);
+    assert_eq!(
+        (state(&world), world.turn("main").status()),
+        (TaskState::Lost, TurnStatus::NeedsResend)
+    );
+    world.finish();
+}
+
+#[test]
+fn an_ended_task_is_kept_for_seven_days() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Exec { background: false, lasts: 5 }]);
+    world.rest();
+    world.skip(7 * DAY - HOUR);
+    assert_eq!(world.store.tasks.len(), 1);
+    world.skip(2 * HOUR);
+    assert_eq!(world.store.tasks.len(), 0);
+    world.finish();
+}
+
+#[test]
+fn a_key_returns_its_first_reply_after_seven_days_a_restart_and_new() {
+    let mut world = World::with_gateway();
+    let first = world.ask([]);
+    world.rest();
+    world.send_text("main", admin(), "/new".to_owned());
+    world.rest();
+    world.be_down_for(7 * DAY + HOUR);
+    world.crash_coordinator(SECOND);
+
+    let again = world.repeat_client(first);
+    world.rest();
+    assert_eq!(world.clients[again].answer, Some(Ok(world.report("main"))));
+    assert_eq!((world.store.turns.len(), world.ledger.requests.len()), (2, 1));
+    world.finish();
+}
+
+#[test]
+fn a_restart_is_reported_and_continued_once() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Restart { update: false }]);
+    world.rest();
+    world.be_down_for(20 * MINUTE);
+    assert_eq!(world.notices("main", NoticeKind::Report), ["The gateway has restarted."]);
+    assert_eq!(world.inputs("main").len(), 2);
+    world.finish();
+}
+
+#[test]
+fn a_gateway_that_is_not_back_in_ten_minutes_is_reported_once() {
+    let mut world =
+        World::without_gateway().and_gateway(Host { supervised: false, ..Host::default() });
+    world.ask([Act::Restart { update: false }]);
+    world.run_for(10 * MINUTE - SECOND);
+    assert_eq!(world.store.sentinels.values().next().unwrap().phase, Phase::Applied);
+
+    world.run_for(3 * SECOND);
+    world.start_gateway(0);
+    world.rest();
+    let [report] = world.notices("main", NoticeKind::Report)[..] else { panic!("it is told once") };
+    assert!(report.contains("did not come back"), "{report}");
+    world.finish();
+}
+
+#[test]
+fn the_agent_gets_three_restarts_in_ten_minutes() {
+    let mut world = World::with_gateway();
+    let restart = |world: &mut World| {
+        world.ask([Act::Restart { update: false }]);
+        world.rest();
+        world.store.sentinels.len()
+    };
+    assert_eq!([(); 4].map(|()| restart(&mut world)), [1, 2, 3, 3]);
+    world.skip(10 * MINUTE);
+    assert_eq!(restart(&mut world), 4);
+    world.finish();
+}
