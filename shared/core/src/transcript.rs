@@ -72,3 +72,26 @@ pub fn gave_up_on(entries: &[Entry], call_id: &str) -> bool {
             if result.call_id == call_id && result.outcome() == CallOutcome::MayHaveRun)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use resurgo_proto::{Intent, ModelResponse, ToolCall};
+
+    use super::*;
+    use crate::journal::CallPhase;
+
+    #[test]
+    fn a_late_read_does_not_pass_a_later_owners_intent_off_as_this_ones() {
+        let calls = vec![ToolCall { id: "pay".into(), ..ToolCall::default() }];
+        let bodies = [
+            Body::Response(ModelResponse { calls, ..ModelResponse::default() }),
+            Body::Intent(Intent { call_id: "pay".into() }),
+        ];
+        let entry = |(number, body)| Entry { number, body: Some(body), ..Entry::default() };
+        let (mut transcript, mut progress) = (Transcript::default(), Progress::default());
+
+        transcript.fill((1..).zip(bodies).map(entry).collect(), 1);
+        transcript.catch_up("", &mut progress);
+        assert_eq!(progress.current().unwrap().phase, CallPhase::Proposed);
+    }
+}
