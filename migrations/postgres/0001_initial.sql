@@ -182,6 +182,12 @@ CREATE TABLE sentinels (
     payload_json TEXT NOT NULL -- a copy for debugging, never read
 );
 
+-- One row. No id above it has been handed out.
+CREATE TABLE ids (
+    id       BIGINT PRIMARY KEY,
+    reserved BIGINT NOT NULL
+);
+
 -- Filled and emptied after a storage fault, to prove that there is room to commit again.
 CREATE TABLE probe (
     filler BYTEA NOT NULL -- zeros

@@ -169,6 +169,12 @@ CREATE TABLE sentinels (
     payload_json TEXT NOT NULL -- a copy for debugging, never read
 ) STRICT;
 
+-- One row. No id above it has been handed out.
+CREATE TABLE ids (
+    id       INTEGER PRIMARY KEY,
+    reserved INTEGER NOT NULL
+) STRICT;
+
 -- Filled and emptied after a storage fault, to prove that there is room to commit again.
 CREATE TABLE probe (
     filler BLOB NOT NULL -- zeros

@@ -12,7 +12,7 @@ use super::{
     Result, Store,
     sql::{Batch, Connection, Statement, values},
     sqlite,
-    tables::{deliveries, entries, gateways, recoveries, schedules, sentinels, sessions},
+    tables::{deliveries, entries, gateways, ids, recoveries, schedules, sentinels, sessions},
     tables::{setups, tasks, turns, usage},
 };
 
@@ -46,17 +46,9 @@ impl<'a> Writer<'a> {
     /// Reads all live work.
     pub(crate) async fn snapshot(&mut self) -> Result<Snapshot> {
         let db = &mut self.db;
-        let last_id = "SELECT MAX(id) AS id FROM (
-                         SELECT MAX(id) AS id FROM sessions
-                         UNION ALL SELECT MAX(id) FROM turns
-                         UNION ALL SELECT MAX(id) FROM tasks
-                         UNION ALL SELECT MAX(id) FROM deliveries
-                         UNION ALL SELECT MAX(id) FROM schedules
-                         UNION ALL SELECT MAX(id) FROM recoveries
-                       ) AS highest";
         let (turns, unreadable) = turns::unsettled(db).await?;
         let mut snapshot = Snapshot {
-            last_id: db.one(last_id, [], |row| Ok(row.maybe("id"))).await?.flatten().unwrap_or(0),
+            reserved_ids: ids::reserved(db).await?,
             gateways: gateways::all(db).await?,
             accounts: gateways::accounts(db).await?,
             turns,
@@ -92,6 +84,7 @@ impl<'a> Writer<'a> {
         let mut batch = Batch::default();
         sessions::erase(&mut batch, &changes.erased);
         tasks::prune(&mut batch, changes.prune_tasks);
+        ids::write(&mut batch, changes.reserved_ids);
         sessions::write(&mut batch, &changes.sessions);
         turns::write(&mut batch, &changes.turns);
         entries::write(&mut batch, &changes.entries);

@@ -47,6 +47,9 @@ use crate::{
     time::Time,
 };
 
+/// About a second's worth, so that few commits have to write the reservation.
+const IDS_RESERVED_AT_ONCE: u64 = 1 << 22;
+
 /// All live work, and a bounded cache of idle sessions.
 #[derive(Debug)]
 pub struct Coordinator {
@@ -54,6 +57,7 @@ pub struct Coordinator {
     /// The time of the current or the latest batch.
     now: Time,
     ids: Sequence,
+    reserved_ids: u64,
     timers: Timers,
 
     /// Never iterated in a way that shows its order, so that runs can be reproduced.
@@ -132,7 +136,14 @@ impl Coordinator {
         }
     }
 
+    /// Ids are reserved in the store, so that a clock that goes back over a restart repeats none:
+    /// a platform would drop a message under the key of one that it has delivered.
     fn new_id(&mut self) -> u64 {
-        self.ids.next(self.now)
+        let id = self.ids.next(self.now);
+        if id > self.reserved_ids {
+            self.reserved_ids = id + IDS_RESERVED_AT_ONCE;
+            self.batch.changes.reserved_ids = Some(self.reserved_ids);
+        }
+        id
     }
 }

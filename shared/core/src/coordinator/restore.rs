@@ -21,7 +21,8 @@ impl Coordinator {
     pub fn restore(settings: Settings, snapshot: Snapshot, now: Time) -> Self {
         let mut core = Self {
             now,
-            ids: Sequence::after(snapshot.last_id),
+            ids: Sequence::after(snapshot.reserved_ids),
+            reserved_ids: snapshot.reserved_ids,
             timers: Default::default(),
             sessions: HashMap::from_iter(
                 snapshot.sessions.into_iter().map(|it| (it.key.clone(), it)),

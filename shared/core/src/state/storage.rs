@@ -13,8 +13,8 @@ use crate::{
 /// All live work, read when a coordinator starts to lead.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// The highest id of any session, turn, task, delivery, schedule or event.
-    pub last_id: u64,
+    /// As last committed, or 0.
+    pub reserved_ids: u64,
     pub gateways: Vec<Gateway>,
     pub accounts: Vec<Account>,
     /// Unsettled turns, each with its journal folded into `progress`.
@@ -103,6 +103,8 @@ pub struct Changes {
     pub erased: Vec<(SessionId, SessionKey)>,
     /// Delete the tasks that ended before this.
     pub prune_tasks: Option<Time>,
+    /// No id above this has been handed out.
+    pub reserved_ids: Option<u64>,
 
     pub sessions: Vec<Session>,
     pub turns: Vec<Turn>,
@@ -125,6 +127,7 @@ impl Changes {
         // Entries, setups, usage and recoveries only ever change together with their turn.
         self.erased.is_empty()
             && self.prune_tasks.is_none()
+            && self.reserved_ids.is_none()
             && self.sessions.is_empty()
             && self.turns.is_empty()
             && self.entries.is_empty()

@@ -140,3 +140,31 @@ fn a_progress_message_does_not_complete_an_interrupted_turn() {
     assert_eq!(world.shown(), ["News", "News"]);
     world.finish();
 }
+
+#[test]
+fn a_delivered_message_is_progress_and_renews_the_budget() {
+    let mut world = World::with_chat(Settlement::None, ReplyMode::Auto);
+    world.chat([Act::Say { terminal: false }, Act::Crash(3)]);
+    world
+        .wait_for(|world| world.find_turn("telegram").is_some_and(|it| it.progress.responses == 1));
+    world.crash();
+    world.rest();
+    let turn = world.turn("telegram");
+    assert_eq!((turn.budget.total, turn.status()), (4, TurnStatus::Completed));
+    world.finish();
+}
+
+#[test]
+fn a_clock_that_goes_back_over_a_restart_does_not_give_two_messages_one_key() {
+    let mut world = World::with_chat(Settlement::ByKey, ReplyMode::Auto);
+    let earlier = world.clock() - Duration::from_mins(1);
+    world.chat([]);
+    world.run_for(SECOND);
+    world.set_clock(earlier);
+    world.chat([Act::Say { terminal: false }]);
+    world.wait_for(|world| world.shown().len() == 2 && world.rows().is_empty());
+    world.crash_coordinator(SECOND);
+    world.rest();
+    assert_eq!(world.shown(), ["Reply", "News", "Reply"]);
+    world.finish();
+}

@@ -15,6 +15,7 @@ use resurgo_proto::{Entry, TurnReport};
 
 #[derive(Default)]
 pub(crate) struct Store {
+    reserved_ids: u64,
     pub(crate) sessions: BTreeMap<SessionKey, Session>,
     pub(crate) entries: BTreeMap<SessionId, Vec<Entry>>,
     pub(crate) turns: BTreeMap<TurnId, Turn>,
@@ -33,6 +34,7 @@ impl Store {
         if let Some(cutoff) = changes.prune_tasks {
             self.tasks.retain(|_, task| task.ended_at.is_none_or(|ended| ended >= cutoff));
         }
+        self.reserved_ids = changes.reserved_ids.unwrap_or(self.reserved_ids);
         for session in changes.sessions {
             let id = session.id;
             let session = Session { work: SessionWork::default(), ..session };
@@ -82,18 +84,12 @@ impl Store {
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        let ids = (self.sessions.values().map(|session| session.id.0))
-            .chain(self.turns.keys().map(|id| id.0))
-            .chain(self.tasks.keys().map(|id| id.0))
-            .chain(self.deliveries.keys().map(|id| id.0))
-            .chain(self.schedules.keys().map(|id| id.0))
-            .chain(self.recoveries.iter().map(|recovery| recovery.id.0));
         let live_rows = self.deliveries.values().filter(|row| row.state.is_live()).map(|row| {
             let chunk = row.chunk.clone().filter(|_| row.state != Sending::Pending);
             Delivery { chunk, ..row.clone() }
         });
         let mut snapshot = Snapshot {
-            last_id: ids.max().unwrap_or(0),
+            reserved_ids: self.reserved_ids,
             gateways: self.gateways.values().cloned().collect(),
             accounts: self.accounts.values().cloned().collect(),
             turns: self.unsettled().map(|turn| self.with_journal(turn)).collect(),
@@ -120,9 +116,13 @@ impl Store {
         let last_reply = |id: &SessionId| {
             Some((*id, self.entries.get(id)?.iter().rfind(|it| journal::is_reply(it))?.clone()))
         };
+        let children = self.sessions.values().filter(|session| {
+            session.parent.as_ref().is_some_and(|parent| needs.children.contains(parent))
+        });
+        let sessions = needs.sessions.iter().chain(children.map(|session| &session.key));
         let delivery = |id| self.deliveries.get(id).cloned();
         Loaded {
-            sessions: needs.sessions.iter().filter_map(|key| self.session(key)).collect(),
+            sessions: sessions.filter_map(|key| self.session(key)).collect(),
             reports: reported.filter_map(|id| Some((*id, self.report(*id)?))).collect(),
             last_replies: needs.last_replies.iter().filter_map(last_reply).collect(),
             deliveries: needs.deliveries.iter().filter_map(delivery).collect(),

@@ -3,6 +3,7 @@
 pub(crate) mod deliveries;
 pub(crate) mod entries;
 pub(super) mod gateways;
+pub(super) mod ids;
 pub(crate) mod recoveries;
 pub(super) mod schedules;
 pub(crate) mod sentinels;

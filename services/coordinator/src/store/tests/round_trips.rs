@@ -46,7 +46,10 @@ pub(super) async fn every_live_record_comes_back_as_it_was_written(
     writer.commit(&changes).await?;
 
     assert_holds(writer, &changes).await?;
-    assert_eq!(writer.snapshot().await?.last_id, 7);
+    for (change, stored) in [(None, 0), (Some(7), 7), (Some(1 << 53), 1 << 53), (None, 1 << 53)] {
+        writer.commit(&Changes { reserved_ids: change, ..Changes::default() }).await?;
+        assert_eq!(writer.snapshot().await?.reserved_ids, stored);
+    }
     let events = recoveries::latest(&mut writer.db, SessionId(7), 10).await?;
     assert_eq!(events, [records::recovery(7).event]);
     Ok(())
