@@ -9,5 +9,6 @@ mod drain;
 mod grpcurl;
 mod link;
 mod observability;
+mod ownership;
 mod real_model;
 mod tools;
