@@ -100,7 +100,7 @@ export async function inspect(name) {
     const folder = process.env.RESURGO_SCREENSHOTS;
     for (const colorScheme of /** @type {("dark" | "light")[]} */ (folder ? ["dark", "light"] : [])) {
       await page.emulateMedia({ colorScheme });
-      await page.screenshot({ path: `${folder}/${name}-${size}-${colorScheme}.png` });
+      await page.screenshot({ animations: "disabled", path: `${folder}/${name}-${size}-${colorScheme}.png` });
     }
   }
 }

@@ -17,7 +17,7 @@ await play(async () => {
   await page.getByRole("link", { name: "Control" }).click();
   await press("Clear breaker");
   await gone("tripped");
-  await page.getByRole("link", { name: "Tombstoned" }).click();
+  await page.getByRole("main").getByRole("link", { name: "Tombstoned" }).click();
   await pressAndConfirm("Reopen all");
   await see("No session is tombstoned.");
 

@@ -115,7 +115,7 @@ function bar(story) {
   });
   const longest = Math.max(1, ...phases.map(({ length }) => length ?? 0));
   const segments = phases.map(({ phase, length }) => {
-    const label = h("small", {}, length === undefined ? "now" : duration(length));
+    const label = h("small", {}, length === undefined ? "now" : length > 0 && duration(length));
     const segment = h("div", phase === OUTAGE ? "outage" : "run", h("span", {}, phase), label);
     segment.style.flexGrow = String(Math.max((length ?? longest) / longest, LEAST_SHARE) / LEAST_SHARE);
     return segment;
