@@ -7,12 +7,10 @@ mod process;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::output::{Unwritable, remark};
 
 fn main() -> ExitCode {
-    commands::Cli::parse().run().unwrap_or_else(|error| {
+    commands::Cli::from_arguments().run().unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(Unwritable::is_closed_pipe) {
             return ExitCode::SUCCESS;
         }

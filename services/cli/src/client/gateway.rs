@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::anyhow;
+use anyhow::{bail, ensure};
 use resurgo_core::limits::FRAME_BYTES;
 use resurgo_proto::{
     ListEntriesRequest, ListEntriesResponse, SendMessageRequest, SendMessageResponse, TurnStatus,
@@ -19,7 +19,10 @@ use resurgo_service::{auth::Bearer, client::Authorized, status::from_status};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status, transport::Channel};
 
-use super::{Rpc, cause};
+use super::{
+    Rpc,
+    failure::{cause, is_mistrust, unreachable},
+};
 use crate::output::remark;
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -148,27 +151,26 @@ impl Gateway {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let start = Instant::now();
+        let (start, url) = (Instant::now(), &self.url);
         let mut told = false;
         loop {
-            let (cause, answered) = match timeout(ATTEMPT, call()).await {
-                Ok(Err(status)) if is_transient(&status) => {
-                    (cause(&status), status.source().is_none())
-                }
+            let status = match timeout(ATTEMPT, call()).await {
+                Ok(Err(status)) if is_transient(&status) => status,
                 Ok(answer) => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return answer.rpc();
                 }
-                Err(_) => ("it does not answer".to_owned(), false),
+                Err(late) => Status::from_error(late.into()),
             };
+            let answered = status.source().is_none();
             let exists = self.has_answered.fetch_or(answered, Ordering::Relaxed) || answered;
-            let url = &self.url;
-            if start.elapsed() > if exists { OUTAGE } else { FIRST_CONTACT } {
-                let remedy = "start it with `resurgo up`, or see `resurgo status`";
-                return Err(anyhow!("gave up on the gateway at {url} ({cause}); {remedy}"));
+            let patience = if exists { OUTAGE } else { FIRST_CONTACT };
+            if start.elapsed() > patience || is_mistrust(&status) {
+                ensure!(answered, "the gateway at {url} {}", unreachable(&status));
+                bail!("gave up after {patience:?}: {}", status.message());
             }
             if !std::mem::replace(&mut told, true) {
-                remark!("Waiting for the gateway at {url} ({cause})…");
+                remark!("Waiting for the gateway at {url}: {}", cause(&status));
             }
             sleep(RETRY_PAUSE).await;
         }

@@ -2,10 +2,11 @@
 
 mod conversation;
 mod embedded;
+mod failure;
 mod gateway;
 mod pages;
 
-use std::{error::Error, iter, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::future::select_ok;
@@ -25,6 +26,7 @@ use tonic_health::pb::{
 pub(crate) use self::{
     conversation::{Conversation, Update},
     embedded::Embedded,
+    failure::failure,
     gateway::{Gateway, message, newest},
     pages::Limit,
 };
@@ -100,10 +102,10 @@ impl Client {
             Ok(Ok(answer)) => {
                 return Ok((channel, answer.get_ref().status() == ServingStatus::Serving));
             }
-            Ok(Err(status)) => format!("({}); start it with `resurgo up`", cause(&status)),
-            Err(_) => format!("or stuck (no answer in {limit:?}); {SLOW_REMEDY}"),
+            Ok(Err(status)) => failure::unreachable(&status),
+            Err(_) => format!("is down or stuck (no answer in {limit:?}); {SLOW_REMEDY}"),
         };
-        Err(anyhow!("the {service} at {url} is down {trouble}"))
+        Err(anyhow!("the {service} at {url} {trouble}"))
     }
 }
 
@@ -117,22 +119,6 @@ pub(crate) trait Rpc<T> {
 impl<T> Rpc<T> for Result<Response<T>, Status> {
     fn rpc(self) -> anyhow::Result<T> {
         self.map(Response::into_inner).map_err(|status| failure(&status))
-    }
-}
-
-pub(crate) fn failure(status: &Status) -> anyhow::Error {
-    match status.source() {
-        Some(_) => anyhow!("the connection broke ({}); see `resurgo status`", cause(status)),
-        None => anyhow!(cause(status)),
-    }
-}
-
-/// A service's own message, or the root of a transport error.
-fn cause(status: &Status) -> String {
-    match iter::successors(status.source(), |&error| error.source()).last() {
-        Some(root) => root.to_string(),
-        None if status.message().is_empty() => status.code().to_string(),
-        None => status.message().to_owned(),
     }
 }
 

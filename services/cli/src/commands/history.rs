@@ -1,5 +1,6 @@
 //! `resurgo history`: a session's transcript.
 
+use anyhow::ensure;
 use resurgo_proto::{Entry, ListEntriesRequest, ListEntriesResponse};
 
 use crate::{
@@ -42,11 +43,16 @@ pub(crate) async fn run(args: Args, client: &Client, format: Format) -> anyhow::
     };
     gateway.each_page(request, take).await?;
 
+    let session = args.session;
+    ensure!(
+        whole.last_number > 0,
+        "there is no session {session:?}; `resurgo sessions` lists them"
+    );
     if format.json {
         return format.print(&whole, |_| String::new());
     }
     if is_empty {
-        remark!("Session {} has no entries.", args.session);
+        remark!("Session {session} has been reset; --archived shows what came before.");
     }
     for turn in &whole.unsettled {
         remark!("Turn {} is {}.", turn.turn_id, words::name(turn.status()));

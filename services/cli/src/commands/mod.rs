@@ -23,9 +23,10 @@ mod token;
 mod up;
 mod usage;
 
-use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+use std::{env, ffi::OsString, path::PathBuf, process::ExitCode};
 
 use anyhow::bail;
+use clap::Parser;
 use resurgo_service::{
     config::{Config, ConfigError, Home},
     signals::Signals,
@@ -40,7 +41,7 @@ use crate::{
 const DEFAULT_SESSION: &str = "main";
 
 /// A crash-safe gateway for AI agents. Start with `resurgo demo` or `resurgo up`.
-#[derive(Debug, clap::Parser)]
+#[derive(Debug, Parser)]
 #[command(name = "resurgo", version)]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -127,6 +128,12 @@ enum ClientCommand {
 }
 
 impl Cli {
+    /// With no argument it shows the help, which clap does only while none of our variables is set.
+    pub(crate) fn from_arguments() -> Self {
+        let help = (env::args_os().len() == 1).then(|| "--help".into());
+        Self::parse_from(env::args_os().chain(help))
+    }
+
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         let Self { command, files, format, reach } = self;
         match command {
@@ -204,7 +211,7 @@ async fn interruptibly<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyh
 
 #[cfg(test)]
 mod tests {
-    use clap::{CommandFactory, Parser};
+    use clap::CommandFactory;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use resurgo_proto::{GatewayState, GatewayStatus, RestartGatewayRequest};
+use resurgo_proto::{GatewayState, GatewayStatus, GetStatusResponse, RestartGatewayRequest};
 use tokio::time::{sleep, timeout};
 
 use super::status;
@@ -30,7 +30,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, client: &Client, format: Format) -> anyhow::Result<()> {
-    let mut gateways = status::fetch(client).await?.gateways;
+    let GetStatusResponse { problem, mut gateways, .. } = status::fetch(client).await?;
+    ensure!(problem.is_empty(), "the coordinator is not ready: {problem}");
     gateways.retain(|gateway| {
         matches!(gateway.state(), GatewayState::Connected | GatewayState::Draining)
             && args.gateway.as_ref().is_none_or(|name| *name == gateway.name)

@@ -1,5 +1,6 @@
 //! `resurgo sessions`: lists, resets and erases sessions.
 
+use clap::ArgGroup;
 use resurgo_proto::{
     DeleteSessionRequest, ListSessionsRequest, ResetSessionsRequest, SessionInfo, SessionState,
     reset_sessions_request::Target,
@@ -24,8 +25,9 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Stop a session's work and clear its tombstone, as /new does
+    #[command(group = ArgGroup::new("which").args(["session", "tombstoned"]).required(true))]
     Reset {
-        #[arg(required_unless_present = "tombstoned", conflicts_with = "tombstoned")]
+        /// Reset this one
         session: Option<String>,
         /// Reset every tombstoned session
         #[arg(long)]

@@ -11,23 +11,27 @@ use crate::{
     output::{Format, Row, table, words},
 };
 
+/// Fails unless a message could be answered now.
 pub(crate) async fn run(client: &Client, format: Format) -> anyhow::Result<ExitCode> {
     let (status, gateway) = tokio::join!(fetch(client), client.probe_gateway());
-    match status {
-        Ok(status) => format.print(&status, describe).map(|()| ExitCode::SUCCESS),
-        Err(error) => {
-            let status = GetStatusResponse { problem: format!("{error:#}"), ..Default::default() };
+    let status = status.unwrap_or_else(|error| GetStatusResponse {
+        problem: format!("{error:#}"),
+        ..Default::default()
+    });
+    format.print(&status, |status| match status.problem.as_str() {
+        "" => describe(status),
+        // The coordinator can say nothing of the gateways, so the nearest speaks for itself.
+        problem => {
             let gateway = match gateway {
                 Ok(true) => format!("ready at {}", client.gateway_url()),
                 Ok(false) => format!("running at {}, but not ready", client.gateway_url()),
                 Err(error) => format!("{error:#}"),
             };
-            format.print(&status, |status| {
-                format!("Coordinator: {}\nGateway:     {gateway}", status.problem)
-            })?;
-            Ok(ExitCode::FAILURE)
+            format!("Coordinator: not ready: {problem}\nGateway:     {gateway}")
         }
-    }
+    })?;
+    let serves = status.gateways.iter().any(is_connected);
+    Ok(if serves { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 pub(super) async fn fetch(client: &Client) -> anyhow::Result<GetStatusResponse> {
@@ -39,17 +43,13 @@ pub(super) fn is_connected(gateway: &GatewayStatus) -> bool {
 }
 
 fn describe(status: &GetStatusResponse) -> String {
-    let health = match status.problem.as_str() {
-        "" => "ready".to_owned(),
-        problem => format!("not ready: {problem}"),
-    };
     let gateways = match status.gateways.iter().filter(|gateway| is_connected(gateway)).count() {
         0 => "none is taking work; start one with `resurgo up` or `resurgo gateway`".to_owned(),
         connected => format!("{connected} connected"),
     };
     let mut parts = vec![
         format!(
-            "Coordinator: {health} (version {}, on {})\nGateways:    {gateways}\n{}",
+            "Coordinator: ready (version {}, on {})\nGateways:    {gateways}\n{}",
             status.version,
             status.database,
             describe_counts(&status.counts.unwrap_or_default()),

@@ -226,7 +226,13 @@ fn explain(status: Status) -> String {
         (Code::Unauthenticated | Code::PermissionDenied, _) => {
             "it does not accept the peer token; give both services the same one".to_owned()
         }
-        (_, Some(source)) => root_cause(source),
+        (_, Some(source)) => match root_cause(source) {
+            // Under TLS 1.3 a client hears of this only after its own handshake has ended.
+            alert if alert.contains("fatal alert") => {
+                format!("it does not accept this gateway's certificate ({alert}); check [tls]")
+            }
+            cause => cause,
+        },
         _ => status.message().to_owned(),
     }
 }
