@@ -123,6 +123,9 @@ impl Work {
         metrics::LINKED.set(connected.into());
         if connected {
             self.agent.watches.on_new_stream();
+            // The coordinator may be on a restored database, of which the caches know nothing.
+            self.agent.transcripts.clear();
+            self.agent.setups.clear();
         }
         self.changed.notify_waiters();
     }
@@ -137,9 +140,6 @@ impl Work {
         state.held.abandon();
         state.connected = false;
         self.agent.channels.release_all();
-        // The coordinator may be on a restored database, of which the caches know nothing.
-        self.agent.transcripts.clear();
-        self.agent.setups.clear();
     }
 
     pub(crate) fn is_draining(&self) -> bool {

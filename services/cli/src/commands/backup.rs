@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::Write,
+    io::{BufWriter, Write},
     path::{self, PathBuf},
 };
 
@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Where to write the copy, a SQLite file; it must not exist
+    /// Where to write the copy: a SQLite file, or on PostgreSQL a script for psql
     file: PathBuf,
 }
 
@@ -45,10 +45,11 @@ pub(crate) async fn run(args: Args, client: &Client, format: Format) -> anyhow::
 
 async fn download(client: &Client, copy: &mut NamedTempFile) -> anyhow::Result<usize> {
     let mut chunks = client.admin().await?.backup(BackupRequest {}).await.rpc()?;
-    let mut bytes = 0;
+    let (mut copy, mut bytes) = (BufWriter::new(copy), 0);
     while let Some(chunk) = chunks.message().await.map_err(|status| failure(&status))? {
         copy.write_all(&chunk.data).context("cannot write the backup")?;
         bytes += chunk.data.len();
     }
+    copy.flush().context("cannot write the backup")?;
     Ok(bytes)
 }

@@ -15,7 +15,7 @@ use tokio_util::io::ReaderStream;
 use tonic::Status;
 
 use super::{Api, Failure};
-use crate::store::{Store, tables};
+use crate::store::tables;
 
 /// A status is wanted within a second, also from a coordinator whose database has stalled.
 const STATUS_PATIENCE: Duration = Duration::from_millis(700);
@@ -55,11 +55,9 @@ impl Api {
     }
 
     pub(super) async fn copy_database(&self) -> Result<BackupStream, Failure> {
-        let Store::Sqlite(sqlite) = &*self.store else {
-            let message = "this coordinator uses PostgreSQL; back it up with pg_dump";
-            return Err(Refused::invalid(message).into());
-        };
-        let copy = tokio::fs::File::from_std(sqlite.backup().await?);
+        // A database that is not being served may be damaged, or of another format.
+        self.engine.inbox()?;
+        let copy = self.store.backup().await?;
         let chunks = ReaderStream::with_capacity(copy, BACKUP_CHUNK_BYTES).map(|chunk| {
             chunk.map(|data| BackupResponse { data }).map_err(|error| {
                 let message = format!("cannot read the copy of the database: {error}");

@@ -1,5 +1,6 @@
 //! The database: SQLite or PostgreSQL, behind the same statements.
 
+mod dump;
 mod error;
 mod postgres;
 mod schema;
@@ -10,10 +11,11 @@ pub(crate) mod tables;
 mod tests;
 mod writer;
 
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use resurgo_service::config::Home;
 use secrecy::{ExposeSecret, SecretString};
+use tokio::{fs::File, io::AsyncRead};
 
 pub use self::error::StoreError;
 use self::{postgres::Postgres, sqlite::Sqlite};
@@ -60,6 +62,14 @@ impl Store {
             Self::Sqlite(sqlite) => sqlite.reader().await,
             Self::Postgres(postgres) => postgres.reader().await,
         }
+    }
+
+    /// A consistent copy of the database, which holds up no write.
+    pub(crate) async fn backup(&self) -> Result<Pin<Box<dyn AsyncRead + Send>>> {
+        Ok(match self {
+            Self::Sqlite(sqlite) => Box::pin(File::from_std(sqlite.backup().await?)),
+            Self::Postgres(postgres) => Box::pin(dump::script(postgres.connect().await?)),
+        })
     }
 
     /// What the database's own integrity check finds. PostgreSQL comes without one.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, PgPool,
+    AssertSqlSafe, ConnectOptions, PgConnection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
@@ -59,9 +59,12 @@ impl Postgres {
         Ok(Connection::Postgres(Box::new(self.readers.acquire().await?)))
     }
 
+    pub(super) async fn connect(&self) -> Result<PgConnection> {
+        within(CONNECT_PATIENCE, self.options.connect()).await
+    }
+
     pub(super) async fn writer(&self) -> Result<Connection> {
-        let connection = within(CONNECT_PATIENCE, self.options.connect()).await?;
-        let mut db = Connection::Postgres(Box::new(Box::new(connection)));
+        let mut db = Connection::Postgres(Box::new(Box::new(self.connect().await?)));
         if upgrade(&mut db).await?.is_some() {
             // Coordinators that start together take turns, and the later one finds nothing to do.
             db.script("BEGIN; SELECT pg_advisory_xact_lock(hashtext('resurgo'))").await?;

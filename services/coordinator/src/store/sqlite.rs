@@ -30,7 +30,7 @@ const CHECKED_AT_START: u64 = 8 * MIB as u64;
 /// A log grows past this only if overlapping readers keep SQLite from starting it anew.
 const LONGEST_LOG: u64 = 64 * MIB as u64;
 /// For work that reads the whole file.
-const LONG_PATIENCE: Duration = Duration::from_hours(1);
+pub(super) const LONG_PATIENCE: Duration = Duration::from_hours(1);
 /// A batch of up to this many rows is sent as one script, to save trips to SQLite's thread.
 /// Larger ones come in too many shapes to keep prepared.
 const SCRIPT_ROWS: usize = 6;
@@ -129,7 +129,7 @@ impl Sqlite {
     }
 
     /// A consistent copy of the database, in a file that no longer has a name.
-    pub(crate) async fn backup(&self) -> Result<File> {
+    pub(super) async fn backup(&self) -> Result<File> {
         let _turn = self.whole_file.lock().await;
         let copy = Scratch(beside(&self.path, "-backup"));
         let file = private().read(true).create(true).truncate(true).open(&copy.0);
