@@ -80,6 +80,15 @@ pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), Refused>
     )))
 }
 
+/// For a request that is too large to be read at all.
+pub fn far_too_large() -> Refused {
+    let (text, images) = (TEXT_BYTES / MIB, IMAGE_BYTES / MIB);
+    Refused::over_limit(format!(
+        "the request is far over the limit of {text} MiB of text and {images} MiB of images; \
+         shorten it"
+    ))
+}
+
 /// At most `bytes` from the start of `text`, in whole characters.
 pub fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

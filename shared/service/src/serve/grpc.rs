@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use axum::response::Response;
 use http::Request;
+use resurgo_core::limits;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::{
@@ -21,6 +22,7 @@ use crate::{
     auth::{Require, TokenRole, Tokens},
     config::TlsConfig,
     readiness::Readiness,
+    status::to_status,
     telemetry::metrics,
     tls::{self, Anonymous},
 };
@@ -50,6 +52,7 @@ impl GrpcRoutes {
             // Before the service, so that no byte of a stranger's message is decoded or forwarded.
             .layer(InterceptorLayer::new(Require::new(self.tokens.clone(), roles)))
             .map_request(|request: Request<axum::body::Body>| request.map(Body::new))
+            .map_response(naming_the_limits)
             .service(service);
         let router = self.routes.into_axum_router();
         self.routes = router.route_service(&format!("/{}/{{*method}}", S::NAME), stack).into();
@@ -110,9 +113,20 @@ async fn report_health(readiness: &Readiness, reporter: &HealthReporter, names: 
     }
 }
 
-/// A call that fails before its first message has its status in the headers.
+/// tonic refuses a huge message by its declared length, in words that name none of our limits.
+fn naming_the_limits(response: Response<Body>) -> Response<Body> {
+    match code_of(&response) {
+        Code::OutOfRange => to_status(limits::far_too_large()).into_http(),
+        _ => response,
+    }
+}
+
 fn counted<B>(response: Response<B>) -> Response<B> {
-    let status = response.headers().get("grpc-status");
-    metrics::count_grpc(status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())));
+    metrics::count_grpc(code_of(&response));
     response
+}
+
+/// A call that fails before its first message has its status in the headers.
+fn code_of<B>(response: &Response<B>) -> Code {
+    response.headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
 }
