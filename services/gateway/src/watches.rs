@@ -5,20 +5,28 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use prost::Message;
+use resurgo_core::limits::MIB;
 use resurgo_proto::{SessionEvent, Subscription, command::Body};
-use tokio::sync::broadcast;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
 
 use crate::{link::Link, lock};
 
 /// A watcher that falls further behind reads the entries that it missed, and loses the deltas.
 const BACKLOG: usize = 1024;
+/// So does one for which this much waits, in events from the coordinator.
+const BACKLOG_BYTES: usize = 32 * MIB;
 
 #[derive(Clone)]
 pub(crate) enum News {
     Event {
         event: Arc<SessionEvent>,
         local: bool,
+        /// Its share of the backlog's bytes, until every watcher has had it.
+        _room: Option<Arc<OwnedSemaphorePermit>>,
     },
+    /// An event found no room.
+    Missed,
     /// The stream to the coordinator is a new one, so events may have been missed.
     NewStream,
 }
@@ -31,8 +39,13 @@ pub(crate) struct Watches {
 
 #[derive(Default)]
 struct State {
-    here: HashMap<String, broadcast::Sender<News>>,
+    here: HashMap<String, Feed>,
     elsewhere: HashSet<String>,
+}
+
+struct Feed {
+    news: broadcast::Sender<News>,
+    room: Arc<Semaphore>,
 }
 
 /// Keeps a session's events coming until it is dropped.
@@ -55,8 +68,10 @@ impl Watches {
     /// The caller then subscribes at the coordinator, and again after each `News::NewStream`.
     pub(crate) fn watch(&self, session: &str) -> Watch {
         let here = &mut lock(&self.state).here;
-        let news =
-            here.entry(session.to_owned()).or_insert_with(|| broadcast::Sender::new(BACKLOG));
+        let Feed { news, .. } = here.entry(session.to_owned()).or_insert_with(|| Feed {
+            news: broadcast::Sender::new(BACKLOG),
+            room: Arc::new(Semaphore::new(BACKLOG_BYTES)),
+        });
         Watch {
             news: news.subscribe(),
             _interest: Interest { watches: self.clone(), session: session.to_owned() },
@@ -65,16 +80,24 @@ impl Watches {
 
     /// Passes on an event from the coordinator.
     pub(crate) fn deliver(&self, event: SessionEvent) {
-        if let Some(news) = lock(&self.state).here.get(&event.session) {
-            drop(news.send(News::Event { event: Arc::new(event), local: false }));
+        if let Some(Feed { news, room }) = lock(&self.state).here.get(&event.session) {
+            let bytes = event.encoded_len().try_into().unwrap_or(u32::MAX);
+            drop(news.send(room.clone().try_acquire_many_owned(bytes).map_or(
+                News::Missed,
+                |room| News::Event {
+                    event: Arc::new(event),
+                    local: false,
+                    _room: Some(Arc::new(room)),
+                },
+            )));
         }
     }
 
     /// Passes on a delta or a discard of a turn that runs here. It is made only if someone watches.
     pub(crate) fn stream(&self, session: &str, event: impl Fn() -> SessionEvent) {
         let state = lock(&self.state);
-        if let Some(news) = state.here.get(session) {
-            drop(news.send(News::Event { event: Arc::new(event()), local: true }));
+        if let Some(Feed { news, .. }) = state.here.get(session) {
+            drop(news.send(News::Event { event: Arc::new(event()), local: true, _room: None }));
         }
         if state.elsewhere.contains(session) {
             self.link.relay(event());
@@ -93,7 +116,7 @@ impl Watches {
     pub(crate) fn on_new_stream(&self) {
         let mut state = lock(&self.state);
         state.elsewhere.clear();
-        state.here.values().for_each(|news| drop(news.send(News::NewStream)));
+        state.here.values().for_each(|feed| drop(feed.news.send(News::NewStream)));
     }
 
     /// Ends every watch.
@@ -105,7 +128,7 @@ impl Watches {
 impl Drop for Interest {
     fn drop(&mut self) {
         let here = &mut lock(&self.watches.state).here;
-        if here.get(&self.session).is_some_and(|news| news.receiver_count() == 0) {
+        if here.get(&self.session).is_some_and(|feed| feed.news.receiver_count() == 0) {
             here.remove(&self.session);
             let session = std::mem::take(&mut self.session);
             // Under the lock, so that it cannot overtake the next watcher's subscription.

@@ -78,11 +78,11 @@ impl Watcher {
                 continue;
             }
             match self.watch.news.recv().await {
-                Ok(News::Event { event, local }) => self.take(&event, local)?,
+                Ok(News::Event { event, local, .. }) => self.take(&event, local)?,
                 Ok(News::NewStream) if matches!(self.deltas, Deltas::Shown(_, true)) => {
                     self.resume().await?
                 }
-                Ok(News::NewStream) | Err(RecvError::Lagged(_)) => {
+                Ok(News::NewStream | News::Missed) | Err(RecvError::Lagged(_)) => {
                     if let Deltas::Shown(turn_id, _) =
                         std::mem::replace(&mut self.deltas, Deltas::Muted)
                     {
