@@ -137,7 +137,7 @@ impl Scene {
     }
 
     /// Runs the page from top to bottom, with its `AdminService` calls sent to `admin`.
-    async fn follow_the_page(&self, admin: SocketAddr, on_postgres: bool) -> Result<()> {
+    async fn follow_the_page(&self, admin: SocketAddr) -> Result<()> {
         let page = read_from_repository(PAGE)?;
         let examples = examples(&page);
         let function = examples.iter().find(|it| it.script.starts_with("rpc()"));
@@ -145,8 +145,6 @@ impl Scene {
         for Example { script, shown } in &examples {
             let address =
                 if script.contains("AdminService") { admin } else { self.cluster.gateway.grpc };
-            let refused = on_postgres && script.contains("AdminService/Backup");
-            let shown = if refused { &Shown::Error("pg_dump") } else { shown };
             let outcome = self.shell(&format!("{function}{script}"), address).await;
             check(outcome, shown).with_context(|| format!("in the example\n{script}"))?;
         }
@@ -195,7 +193,7 @@ async fn the_manual_shows_every_call_and_each_example_works_through_a_gateway() 
     scene.cluster.boot().await?;
     scene.prepare().await?;
     let gateway = scene.cluster.gateway.grpc;
-    scene.follow_the_page(gateway, false).await?;
+    scene.follow_the_page(gateway).await?;
     assert!(fs::read(scene.cluster.scratch().join("backup.db"))?.starts_with(b"SQLite format 3"));
     for command in commands_elsewhere()? {
         scene.shell(&command, gateway).await.context(command)?;
@@ -223,7 +221,7 @@ async fn every_admin_example_works_through_a_standby() -> Result<()> {
     let standby = scene.cluster.another_coordinator("standby");
     standby.start().await?;
     scene.prepare().await?;
-    scene.follow_the_page(standby.grpc, true).await?;
+    scene.follow_the_page(standby.grpc).await?;
     assert_eq!(standby.metric("resurgo_leader", &[]).await?, 0.0);
     Ok(())
 }
