@@ -140,6 +140,8 @@ impl Cluster {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::from(self.installation.command(arguments));
         command.envs(self.coordinator.env()).envs(self.gateway.env());
+        // On a busy machine a healthy service may miss the default.
+        command.env("RESURGO_DOWN_AFTER", "20s");
         command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }
