@@ -68,7 +68,7 @@ async fn no_loop_outlasts_the_cpu_limit_and_its_thread_ends() {
         "const f = async () => { for (;;) {} }; for (;;) f().catch(() => {})",
         "const f = () => Promise.resolve().then(() => { f(); for (;;) {} }); f(); await f()",
         "for (;;) new Promise(() => { for (;;) {} })",
-        "const f = () => { for (;;) try { new Promise(f) } catch {} }; f()",
+        "const f = (n) => { for (;;) try { n && new Promise(() => f(n - 1)) } catch {} }; f(3)",
         "for (;;) Promise.resolve({ get then() { for (;;) {} } })",
         "/(a+)+b/.test('a'.repeat(60))",
     ] {
