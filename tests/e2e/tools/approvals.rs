@@ -3,18 +3,20 @@
 use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
-use resurgo_proto::{DecideApprovalRequest, ListApprovalsRequest, entry::Body};
+use resurgo_proto::{DecideApprovalRequest, ListApprovalsRequest, TaskState, entry::Body};
 use resurgo_service::clock;
 use resurgo_test_support::{
     cluster::CHAT_TOKEN,
     mcp::FakeMcp,
+    platforms::{Chat, Kind, Said, Sender},
+    postgres::Postgres,
     wait::{in_time, until},
 };
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tonic::Code;
 
-use super::rig::{Rig, SESSION, assert_says, exec, plan};
+use super::rig::{GATE, Rig, SESSION, assert_says, exec, plan};
 
 const COUNT: &str = "echo x >> f; echo done";
 
@@ -163,5 +165,49 @@ async fn the_chat_shows_the_exact_command_and_runs_it_only_on_a_yes() -> Result<
     drop(keyboard);
     assert!(in_time("the chat to end", chat.wait()).await??.success());
     assert_eq!(rig.file("f"), "first\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_a_group_the_request_is_posted_and_only_an_owner_can_answer_it() -> Result<()> {
+    let telegram = Kind::Telegram.start().await;
+    let rig = Rig::new(&telegram.config()).await?;
+    telegram.env().into_iter().for_each(|(name, value)| rig.cluster.set_env(name, value));
+    rig.cluster.boot().await?;
+    let (stage, group) = (telegram.stage(), Chat::Group(1));
+    let exchange = async |sender, text: &str, answer: &str| {
+        stage.say(Said { sender, ..Said::new(group, text) });
+        stage.until(answer, |ledger| ledger.texts(group).concat().contains(answer)).await;
+    };
+
+    stage.listening().await;
+    exchange(Sender::Owner, &plan(&[exec(COUNT)]).text, "The agent asks to run").await;
+    let approve = format!("/approve {}", rig.approval().await?.approval_id);
+    assert_says(stage.ledger().texts(group)[0], &approve);
+    exchange(Sender::Guest, &approve, "Only an owner").await;
+    assert_eq!(rig.file("f"), "");
+    exchange(Sender::Owner, &approve, "exit status: 0").await;
+    assert_eq!(rig.file("f"), "x\n");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn on_postgres_an_approval_and_its_command_each_survive_a_kill() -> Result<()> {
+    let (rig, postgres) = (Rig::new("").await?, Postgres::start()?);
+    rig.cluster.set_env("RESURGO_COORDINATOR__DATABASE_URL", postgres.database()?);
+    rig.cluster.boot().await?;
+    let command = format!("echo x >> f; echo $PPID > keeper; {GATE}; printf 'a\\0b'");
+    let turn = rig.begin(plan(&[exec(&command)])).await?;
+    let id = rig.approval().await?.approval_id;
+    rig.cluster.restart().await?;
+    rig.say(&format!("/approve {id}")).await?;
+    rig.process("keeper").await?;
+    rig.cluster.restart().await?;
+    rig.open_gate()?;
+
+    assert_says(&rig.results(&turn).await?[0], "a\0b");
+    assert_says(&rig.task(TaskState::Succeeded).await?.detail, "a\0b");
+    assert_eq!(rig.file("f"), "x\n");
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Result, bail, ensure};
 use resurgo_proto::{SendMessageRequest, TurnStatus, entry::Body};
 use resurgo_test_support::{
+    cluster::Signal,
     mcp::FakeMcp,
     wait::{eventually, until},
 };
@@ -68,8 +69,7 @@ async fn a_script_calls_tools_under_the_policy_and_a_slow_one_is_waited_for() ->
 
 #[tokio::test]
 async fn a_restart_safe_run_has_its_writes_refused() -> Result<()> {
-    let shop = FakeMcp::new()?;
-    let rig = Rig::start(&config(&shop)).await?;
+    let rig = Rig::start("").await?;
     let results = rig.results(&plan(&[restart_safe(WRITE), wait()])).await?;
     assert_says(&results.concat(), "`write_file` is refused");
     assert_eq!(rig.file("f"), "");
@@ -91,7 +91,7 @@ async fn a_turn_killed_in_a_restart_safe_run_stays_restart_safe_without_the_flag
 }
 
 #[tokio::test]
-async fn it_stays_restart_safe_with_code_mode_turned_off_and_through_a_second_kill() -> Result<()> {
+async fn a_turn_stays_restart_safe_with_code_mode_off_and_through_a_second_kill() -> Result<()> {
     let shop = FakeMcp::new()?;
     let rig = Rig::start(&config(&shop)).await?;
     rig.put_file("f", "untouched")?;
@@ -171,5 +171,24 @@ async fn a_script_that_loops_is_ended_at_its_cpu_limit() -> Result<()> {
         rig.model.wait_for_count("plan", steps).await?;
     }
     assert_says(&rig.results(&turn).await?.concat(), "used up its 10s of CPU time");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_draining_gateway_hands_over_no_turn_until_its_script_has_ended() -> Result<()> {
+    let shop = FakeMcp::new()?;
+    let rig = Rig::start(&config(&shop)).await?;
+    let other = rig.cluster.another_gateway("b");
+    other.start().await?;
+    let turn = rig.begin(plan(&[script(SLOW), read("f"), wait()])).await?;
+    shop.wait_for_calls(1).await?;
+    rig.cluster.gateway.signal(Signal::TERM)?;
+    rig.model.wait_for_count("plan", 3).await?;
+    shop.release()?;
+
+    assert!(rig.cluster.gateway.exited().await?.success());
+    let outcome = other.client().insist(SendMessageRequest { wait: true, ..turn }).await?;
+    assert!(outcome.reply.ends_with("\"at last\"]"), "{outcome:?}");
+    assert!(!rig.model.ledger().requests.iter().any(|request| request.has_restart_note()));
     Ok(())
 }

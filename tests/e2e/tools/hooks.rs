@@ -151,3 +151,13 @@ async fn a_hook_that_hangs_dies_or_prints_rubbish_fails_only_that_turn() -> Resu
     assert_eq!(rig.say("say pong").await?, "pong");
     Ok(())
 }
+
+#[tokio::test]
+async fn stop_ends_a_running_hook() -> Result<()> {
+    let rig = Rig::start(&hook("timeout = \"2m\"")).await?;
+    let turn = rig.begin(request(SESSION, "please hang", "key")).await?;
+    let process = rig.process("hook").await?;
+    rig.say("/stop").await?;
+    assert_eq!(rig.outcome(&turn).await?.status(), TurnStatus::Stopped);
+    process.ended().await
+}

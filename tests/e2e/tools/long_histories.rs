@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::rig::assert_says;
 
-/// Far less than any of these histories.
+/// Less than any of these histories.
 const SLACK: usize = 8 * MIB;
 
 /// The memory that is the process's own, in bytes.
@@ -59,8 +59,8 @@ async fn twenty_recoveries_in_a_session_of_19_000_entries_take_no_more_memory() 
         client.wait_for_state("s", SessionState::Waiting).await?;
         client.ask("s", "/stop", "").await?;
     }
-    let newest = ListEntriesRequest { session: "s".into(), page_size: 1, ..Default::default() };
-    assert!(client.chat().list_entries(newest).await?.into_inner().last_number > 19_000);
+    let page = ListEntriesRequest { session: "s".into(), page_size: 1, ..Default::default() };
+    assert!(client.chat().list_entries(page).await?.into_inner().last_number > 19_000);
 
     for round in 0..20 {
         let text = format!("interrupted {round:02}");

@@ -1,12 +1,16 @@
 //! MCP tools: which calls may be made twice, and servers that misbehave.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use resurgo_proto::SendMessageRequest;
-use resurgo_test_support::{mcp::FakeMcp, wait::until};
+use resurgo_proto::{NoticeKind, SendMessageRequest};
+use resurgo_test_support::{
+    cluster::notices,
+    mcp::FakeMcp,
+    wait::{eventually, until},
+};
 use serde_json::{Value, json};
 
-use super::rig::{Call, Rig, assert_says, plan, read};
+use super::rig::{Call, Rig, SESSION, assert_says, plan, read};
 
 const ALLOW: &str = "allow = [\"ok\", \"slow\", \"die\", \"babble\", \"flood\"]\n";
 
@@ -124,4 +128,36 @@ async fn while_the_breaker_is_tripped_a_server_starts_only_on_its_first_call() -
     rig.cluster.gateway.restart().await?;
     rig.cluster.cli(&["breaker", "clear"]).await?;
     until("the server to start by itself", || shop.starts() == 3).await
+}
+
+#[tokio::test]
+async fn a_killed_coordinator_neither_repeats_a_call_nor_loses_its_result() -> Result<()> {
+    let shop = FakeMcp::new()?;
+    let rig = Rig::start(&(shop.config() + ALLOW)).await?;
+    let turn = rig.begin(plan(&[call("shop__slow")])).await?;
+    shop.wait_for_calls(1).await?;
+    rig.cluster.coordinator.kill().await?;
+    shop.release()?;
+    rig.cluster.coordinator.start().await?;
+    assert_eq!(rig.results(&turn).await?, ["at last"]);
+    assert_eq!(shop.calls().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_result_of_a_call_that_outlasts_its_stopped_turn_is_kept_as_evidence() -> Result<()> {
+    let shop = FakeMcp::new()?;
+    let rig = Rig::start(&(shop.config() + ALLOW)).await?;
+    rig.begin(plan(&[call("shop__slow")])).await?;
+    shop.wait_for_calls(1).await?;
+    rig.say("/stop").await?;
+    shop.release()?;
+
+    let evidence = eventually("the evidence", async || {
+        let entries = rig.cluster.client().entries(SESSION).await?;
+        notices(&entries, NoticeKind::Evidence).pop().map(str::to_owned).context("none yet")
+    });
+    assert_says(&evidence.await?, "has finished after all: at last");
+    assert_eq!(rig.model.ledger().requests.len(), 1);
+    Ok(())
 }

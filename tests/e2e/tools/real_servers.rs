@@ -25,6 +25,8 @@ use tokio_util::{io::InspectReader, task::AbortOnDropHandle};
 use super::rig::{Rig, assert_says, plan};
 
 const EVERYTHING: &str = "mcp-server-everything";
+const LIST_REFUNDS: &str =
+    "import sqlite3; print(*sqlite3.connect('shop.db').execute('SELECT cents FROM refunds'))";
 const LISTS: &str = "allow = [\"echo\", \"get-env\", \"trigger-long-running-operation\"]\n";
 const REPLAY_SAFE: &str = "replay_safe = [\"trigger-long-running-operation\"]\n";
 
@@ -128,11 +130,8 @@ async fn the_refund_example_of_the_manual_pays_once_across_a_crash() -> Result<(
         rig.cluster.cli(&["approvals", "approve", &id]).await
     };
     tokio::try_join!(rig.crash_at("gateway.after_safe_tool", &turn), approve())?;
-    let refunds = async || {
-        let mut count = Command::new("python3");
-        count.args(["-c", "import sqlite3; print(*sqlite3.connect('shop.db').execute('SELECT cents FROM refunds'))"]);
-        run(count.current_dir(&shop)).await
-    };
+    let refunds =
+        async || run(Command::new("python3").args(["-c", LIST_REFUNDS]).current_dir(&shop)).await;
     assert_eq!(refunds().await?, "(500,)\n");
     rig.cluster.gateway.start().await?;
     assert_eq!(rig.results(&turn).await?, ["Refund 1: 500 cents to c-7."]);
