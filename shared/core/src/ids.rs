@@ -56,7 +56,8 @@ fn print(mut value: u64) -> String {
 
 fn parse(text: &str, noun: &str) -> Result<u64, Refused> {
     let text = text.trim();
-    u64::from_str_radix(text, RADIX as u32).ok().filter(|_| text.len() == WIDTH).ok_or_else(|| {
+    let is_id = text.len() == WIDTH && !text.starts_with('+');
+    u64::from_str_radix(text, RADIX as u32).ok().filter(|_| is_id).ok_or_else(|| {
         let message = format!("{text:.40?} is no {noun} id; ids have {WIDTH} letters and digits");
         Refused::new(ErrorReason::InvalidInput, message)
     })

@@ -43,6 +43,8 @@ fn spell_out(text: &str, is_unsafe: impl Fn(char) -> bool) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -65,5 +67,17 @@ mod tests {
     fn a_brief_is_one_line_cut_between_characters() {
         assert_eq!(brief(" a\n\tb "), "a b");
         assert_eq!(brief(&"é".repeat(100)), "é".repeat(BRIEF_CHARACTERS) + "…");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_text_can_drive_the_terminal(text in "(?s)(.|\\p{Cc}){0,20}") {
+            for shown in [inert(&text), exact(&text)] {
+                prop_assert!(!shown.replace(['\n', '\t'], "").contains(char::is_control));
+                prop_assert_eq!(inert(&shown), shown);
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod loading;
 mod patching;
+mod properties;
 
 use std::fs;
 
