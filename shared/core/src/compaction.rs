@@ -48,6 +48,16 @@ impl History<'_> {
         fresh().next().is_some() && tokens > context_tokens / 5 * 4
     }
 
+    /// Turns that a hook answers never reach the model, so nothing summarises them. Once they hold
+    /// twice the context, this cuts them without a model.
+    pub fn cut_if_overgrown(&self, context_tokens: usize) -> Option<Body> {
+        let earlier = self.tokens() - tokens(self.entries.last()?);
+        if earlier <= 2 * context_tokens {
+            return None;
+        }
+        self.cut(context_tokens).map(|cut| cut.finish(None))
+    }
+
     fn tokens(&self) -> usize {
         self.entries.iter().map(|entry| tokens(entry)).sum()
     }

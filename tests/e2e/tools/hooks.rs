@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use resurgo_proto::TurnStatus;
+use resurgo_proto::{TurnStatus, entry::Body};
 use resurgo_test_support::cluster::request;
 use serde_json::Value;
 
@@ -160,4 +160,16 @@ async fn stop_ends_a_running_hook() -> Result<()> {
     rig.say("/stop").await?;
     assert_eq!(rig.outcome(&turn).await?.status(), TurnStatus::Stopped);
     process.ended().await
+}
+
+#[tokio::test]
+async fn a_history_that_only_the_hook_answers_is_cut_without_a_model() -> Result<()> {
+    let rig = Rig::start(&format!("context_tokens = 4000\n{}", hook(""))).await?;
+    for _ in 0..8 {
+        assert_eq!(rig.say(&format!("say pong {}", "word".repeat(2000))).await?, "pong");
+    }
+    let entries = rig.cluster.client().entries(SESSION).await?;
+    assert_eq!(entries.iter().filter(|it| matches!(it.body, Some(Body::Summary(_)))).count(), 1);
+    assert_eq!(counts(&rig), (8, 0));
+    rig.say("hello").await.map(drop)
 }

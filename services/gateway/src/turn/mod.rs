@@ -90,6 +90,9 @@ impl Run {
         failpoint!("gateway.after_accept");
         let _typing = self.claim.route.as_ref().map(|route| self.agent.channels.typing(route));
         self.catch_up(self.dispatch.newest).await?;
+        if self.agent.hook.is_some() && self.progress.responses == 0 {
+            Box::pin(self.cut_overgrown_history()).await?;
+        }
         loop {
             match next_step(&self.progress, self.authority(), self.agent.hook.is_some()) {
                 Step::Commit(step) => self.commit(self.vet(step)).await?,

@@ -40,6 +40,14 @@ impl Run {
         }
     }
 
+    pub(super) async fn cut_overgrown_history(&mut self) -> Result<(), Exit> {
+        let history = History::of(self.transcript.entries(), &self.turn_id);
+        match history.cut_if_overgrown(self.context_tokens()) {
+            Some(cut) => self.append(cut).await,
+            None => Ok(()),
+        }
+    }
+
     fn context_tokens(&self) -> usize {
         self.agent.models.context_tokens(&self.claim.model) as usize
     }
