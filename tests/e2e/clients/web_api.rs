@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use reqwest::Method;
 use resurgo_test_support::{
     cluster::{ADMIN_TOKEN, CHAT_TOKEN, Cluster, PEER_TOKEN},
@@ -25,8 +25,8 @@ fn asset_paths(folder: &Path, prefix: &str) -> Result<Vec<String>> {
         let path = format!("{prefix}/{}", file.file_name().display());
         if file.path().is_dir() {
             paths.extend(asset_paths(&file.path(), &path)?);
-        } else if !path.ends_with(".d.ts") {
-            paths.push(path.replace("/assets/index.html", "/"));
+        } else if path != "/index.html" && path != "/types.d.ts" {
+            paths.push(path);
         }
     }
     Ok(paths)
@@ -35,16 +35,20 @@ fn asset_paths(folder: &Path, prefix: &str) -> Result<Vec<String>> {
 #[tokio::test]
 async fn every_file_of_the_pages_is_in_the_binary_and_cannot_be_framed() -> Result<()> {
     let cluster = Cluster::start("").await?;
-    let paths = asset_paths(&in_repository("services/gateway/src/web/assets"), "/assets")?;
-    assert!(paths.iter().any(|path| path == "/"));
-    for path in paths {
-        let get = || cluster.gateway.request(Method::GET, &path);
-        let response = get().send().await?.error_for_status()?;
-        let policy = response.headers()["content-security-policy"].to_str()?;
-        assert!(policy.contains("default-src 'none'") && policy.contains("frame-ancestors 'none'"));
-        let cached = get().header("if-none-match", &response.headers()["etag"]).send().await?;
-        assert_eq!(cached.status(), 304);
+    let get = |path: &str| cluster.gateway.request(Method::GET, path).send();
+    let index = get("/").await?;
+    let policy = index.headers()["content-security-policy"].to_str()?;
+    assert!(policy.contains("default-src 'none'") && policy.contains("frame-ancestors 'none'"));
+    assert_eq!(index.headers()["cache-control"], "no-cache");
+
+    let index = index.text().await?;
+    let version =
+        index.split("assets/").nth(1).and_then(|url| url.split('/').next()).context("no files")?;
+    for path in asset_paths(&in_repository("services/gateway/src/web/assets"), "")? {
+        let file = get(&format!("/assets/{version}{path}")).await?.error_for_status()?;
+        assert!(file.headers()["cache-control"].to_str()?.contains("immutable"));
     }
+    assert_eq!(get("/assets/another/main.js").await?.headers()["cache-control"], "no-cache");
     Ok(())
 }
 

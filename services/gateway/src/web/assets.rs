@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use axum::{
     Router,
+    extract::Path,
     response::{IntoResponse, Response},
     routing::get,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use http::{HeaderMap, StatusCode, header};
+use http::header;
 use sha2::{Digest, Sha256};
 
 /// Nothing is loaded from elsewhere, no inline script runs, and no other page can frame these.
@@ -39,7 +40,6 @@ const FILES: &[(&str, &str)] = files![
     "format.js",
     "icon.svg",
     "icons.js",
-    "index.html",
     "links.js",
     "main.js",
     "recents.js",
@@ -55,20 +55,32 @@ const FILES: &[(&str, &str)] = files![
     "widgets.js",
 ];
 
-/// Stands for all the files, so that a browser never mixes those of two versions.
-static ETAG: LazyLock<String> = LazyLock::new(|| {
+/// A hash of all the files. It is part of their URLs, so a browser needs to fetch each only once.
+static VERSION: LazyLock<String> = LazyLock::new(|| {
     let hash = FILES.iter().fold(Sha256::new(), |hash, (_, text)| hash.chain_update(text));
-    format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&hash.finalize()[..12]))
+    BASE64_URL_SAFE_NO_PAD.encode(&hash.finalize()[..9])
+});
+
+/// It names every module, so that they load together instead of one import after another.
+static INDEX: LazyLock<String> = LazyLock::new(|| {
+    let modules = FILES.iter().filter(|(name, _)| name.ends_with(".js"));
+    let preloads =
+        modules.map(|(name, _)| format!(r#"<link rel="modulepreload" href="assets/{name}">"#));
+    include_str!("assets/index.html")
+        .replace("</head>", &(String::from_iter(preloads) + "</head>"))
+        .replace("assets/", &format!("assets/{}/", *VERSION))
 });
 
 pub(super) fn routes() -> Router {
-    FILES.iter().fold(Router::new(), |routes, &(name, text)| {
-        let path = if name == "index.html" { "/".to_owned() } else { format!("/assets/{name}") };
-        routes.route(&path, get(async move |request: HeaderMap| serve(name, text, &request)))
+    let index = Router::new().route("/", get(async || serve("index.html", &INDEX, false)));
+    FILES.iter().fold(index, |routes, &(name, text)| {
+        // During an upgrade a page may ask one gateway for the files of another.
+        let file = async move |Path(version): Path<String>| serve(name, text, version == *VERSION);
+        routes.route(&format!("/assets/{{version}}/{name}"), get(file))
     })
 }
 
-fn serve(name: &str, text: &'static str, request: &HeaderMap) -> Response {
+fn serve(name: &str, text: &'static str, immutable: bool) -> Response {
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -77,14 +89,10 @@ fn serve(name: &str, text: &'static str, request: &HeaderMap) -> Response {
     };
     let headers = [
         (header::CONTENT_TYPE, media_type),
-        (header::ETAG, ETAG.as_str()),
-        (header::CACHE_CONTROL, "no-cache"),
+        (header::CACHE_CONTROL, if immutable { "max-age=31536000, immutable" } else { "no-cache" }),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
     ];
-    if request.get(header::IF_NONE_MATCH).is_some_and(|cached| *cached == *ETAG) {
-        return (StatusCode::NOT_MODIFIED, headers).into_response();
-    }
     (headers, text).into_response()
 }

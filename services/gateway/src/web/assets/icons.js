@@ -1,4 +1,6 @@
-// Line icons, each one path on a 24 by 24 grid.
+// The logo, and line icons that are each one path on a 24 by 24 grid.
+
+import { h } from "./dom.js";
 
 const PATHS = {
   alert: "M12 4 2.5 20h19zM12 10v4.5M12 17.3v.1",
@@ -25,3 +27,6 @@ export function icon(name) {
   svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);
   return svg;
 }
+
+/** @param {number} size */
+export const logo = (size) => h("img", { src: import.meta.resolve("./icon.svg"), alt: "", width: size, height: size });

@@ -4,7 +4,7 @@ import { call, token } from "./api.js";
 import { outbox } from "./chat/outbox.js";
 import { h, update } from "./dom.js";
 import { count, tone, word } from "./format.js";
-import { icon } from "./icons.js";
+import { icon, logo } from "./icons.js";
 import { chatLink, controlLink } from "./links.js";
 import { forgetAll, recents } from "./recents.js";
 import { poll } from "./timing.js";
@@ -30,7 +30,7 @@ export function sidebar(admin) {
   const element = h(
     "nav",
     { id: "sidebar", popover: "auto", ariaLabel: "Main" },
-    h("div", "brand", h("img", { src: "assets/icon.svg", alt: "", width: 26, height: 26 }), "Resurgo"),
+    h("div", "brand", logo(26), "Resurgo"),
     links,
     h("button", { className: "link", onclick: signOut }, icon("leave"), "Sign out"),
   );

@@ -2,6 +2,7 @@
 
 import { explain, identify, Refusal, token } from "./api.js";
 import { fill, h } from "./dom.js";
+import { logo } from "./icons.js";
 import { backOff } from "./timing.js";
 
 const LINK = "#token=";
@@ -55,7 +56,7 @@ function ask(complaint) {
   const form = h(
     "form",
     "sign-in",
-    h("img", { src: "assets/icon.svg", alt: "", width: 48, height: 48 }),
+    logo(48),
     h("h1", {}, "Sign in to Resurgo"),
     h("p", "muted", "Paste the token that ", h("code", {}, "resurgo token"), " prints."),
     h("label", { htmlFor: "token" }, "Token"),

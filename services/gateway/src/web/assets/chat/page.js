@@ -2,7 +2,7 @@
 
 import { call, explain, Refusal } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { icon } from "../icons.js";
+import { icon, logo } from "../icons.js";
 import { chatLink, timelineLink } from "../links.js";
 import { remember, titleOf } from "../recents.js";
 import { refresh } from "../timing.js";
@@ -82,7 +82,7 @@ function welcomeView() {
   return h(
     "div",
     "welcome",
-    h("img", { src: "assets/icon.svg", alt: "", width: 48, height: 48 }),
+    logo(48),
     h("h2", {}, "What shall we work on?"),
     h(
       "p",
