@@ -6,7 +6,7 @@ use resurgo_proto::{CallOutcome, NoticeKind, Source, TaskState, TurnReport, Turn
 use super::Coordinator;
 use crate::{
     claim,
-    ids::{TaskId, TurnId},
+    ids::TurnId,
     journal::{self, CallPhase, Finish, Finisher},
     notices,
     state::{Purpose, Turn, TurnState},
@@ -152,18 +152,24 @@ impl Coordinator {
         }
     }
 
-    /// A subagent or cron run lasts until one of its turns fails or its session has nothing left to
-    /// do, so that the results of its own children still reach whoever waits for it.
+    /// A subagent or cron run lasts until one of its turns fails or it has nothing left to do, so
+    /// that the results of its own children still reach whoever waits for it. What an operator
+    /// sends to its session is no part of it, but can tombstone that session.
     fn end_run_if_over(&mut self, turn: &Turn, reply: &str) {
-        let (run, succeeded) = (TaskId(turn.claim.run), turn.status() == TurnStatus::Completed);
-        if self.session(&turn.session).work.run != Some(run)
-            || (succeeded && self.is_busy(&turn.session))
-        {
+        let work = &self.session(&turn.session).work;
+        let Some(run) = work.run else { return };
+        let of_turns = work.turns.iter().map(|id| &self.turn(*id).claim);
+        let of_tasks = work.tasks.iter().filter_map(|id| Some(&self.tasks.get(id)?.claim));
+        let goes_on = of_turns.chain(of_tasks).any(|claim| claim.run == run.0);
+        let (is_own, completed) = (turn.claim.run == run.0, turn.status() == TurnStatus::Completed);
+        if goes_on && (completed || !is_own) {
             return;
         }
         self.session_in_memory(&turn.session).work.run = None;
-        self.stop_session(&turn.session);
-        let state = if succeeded { TaskState::Succeeded } else { TaskState::Failed };
+        if goes_on {
+            self.stop_session(&turn.session);
+        }
+        let state = if is_own && completed { TaskState::Succeeded } else { TaskState::Failed };
         self.end_task(run, state, reply.to_owned());
     }
 }

@@ -77,6 +77,18 @@ fn a_subagent_that_spends_its_budget_is_reported_to_its_parent_as_wedged() {
 }
 
 #[test]
+fn a_message_queued_in_a_subagents_session_does_not_keep_its_result_from_the_parent() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Spawn(vec![Act::Think(5 * SECOND)])]);
+    world.run_for(2 * SECOND);
+    world.send_plan(&world.turn("subagent").session, admin(), Vec::new());
+    world.rest();
+    assert!(world.inputs("main")[1].ends_with(&world.report("subagent").reply));
+    assert!(world.store.turns.values().all(|turn| turn.status() == TurnStatus::Completed));
+    world.finish();
+}
+
+#[test]
 fn a_command_that_no_gateway_can_see_is_lost_after_five_minutes_and_not_run_again() {
     let mut world = World::with_gateway();
     world.ask([Act::Exec { background: false, lasts: HOUR }]);

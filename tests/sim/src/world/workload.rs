@@ -22,7 +22,8 @@ impl World {
         note!(world, "{:?}", world.settings);
         world.install();
         world.choose_faults();
-        for _ in 0..world.dice.within(3..=10) {
+        let most = world.dice.pick([6, 10, 10, 24]);
+        for _ in 0..world.dice.within(3..=most) {
             let latest = world.dice.pick([SECOND / 2, FAULT_PHASE / 2, FAULT_PHASE]);
             world.within(0..=latest, Pid::WORLD, Self::act_as_user);
         }
@@ -103,6 +104,12 @@ impl World {
             (16, _) if self.dice.one_in(2) => {
                 let reply_mode = ReplyMode::MessageTool.into();
                 self.send_plan(session, Claim { reply_mode, ..claim(role, Source::Api) }, plan);
+            }
+            (17, _) if !self.store.sessions.is_empty() => {
+                // An admin may write to any session, a subagent's or a schedule's too.
+                let session =
+                    self.dice.any(self.store.sessions.keys().cloned()).unwrap_or_default();
+                self.send_plan(&session, claim(Role::Admin, Source::Api), plan);
             }
             (13..=15, _) => self.act_as_operator(plan),
             _ => _ = self.send_plan(session, claim(role, Source::Api), plan),
