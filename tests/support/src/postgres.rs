@@ -1,6 +1,7 @@
 //! A PostgreSQL server of a test's own, which it may stop and crash.
 
 use std::{
+    fs,
     net::SocketAddr,
     os::unix::{fs::chown, process::CommandExt},
     path::PathBuf,
@@ -9,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
 use tempfile::TempDir;
 
 use crate::cluster::free_address;
@@ -67,6 +69,12 @@ impl Postgres {
         let (host, port) = (self.address.ip(), self.address.port());
         let options = format!("-h {host} -p {port} -k ''");
         self.run("pg_ctl", &["start", "--log=server.log", "-o", &options]).map(drop)
+    }
+
+    /// The process that all of the server's others descend from.
+    pub fn pid(&self) -> Result<Pid> {
+        let record = fs::read_to_string(self.data.path().join("postmaster.pid"))?;
+        record.lines().next().and_then(|pid| Pid::from_raw(pid.parse().ok()?)).context("no pid")
     }
 
     fn url(&self, database: &str) -> String {

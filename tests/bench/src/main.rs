@@ -1,0 +1,42 @@
+//! Times Resurgo through each interface, and Restate beside it. `tests/bench/run` builds and runs it.
+
+mod chart;
+mod http;
+mod load;
+mod peer;
+mod stand_in;
+mod suites;
+mod system;
+mod workload;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::suites::{bursts, compare, history, interfaces, stored};
+
+#[derive(Parser)]
+enum Suite {
+    /// Throughput, latency, recovery, start-up and memory, beside Restate
+    Compare(compare::Options),
+    /// gRPC, HTTP and the webhook channel; tool steps; a realistic turn
+    Interfaces,
+    /// A session with 100,000 entries, beside one that just fills the context window
+    History,
+    /// 10,000 turns in flight, a backlog of 10,000 replies, and 100,000 schedules
+    Bursts,
+    /// Full load for minutes, and then every list and command on the store that it leaves
+    Stored(stored::Options),
+}
+
+fn main() -> Result<()> {
+    let suite = Suite::parse();
+    resurgo_service::runtime()?.block_on(async {
+        match suite {
+            Suite::Compare(options) => compare::run(options).await,
+            Suite::Interfaces => interfaces::run().await,
+            Suite::History => history::run().await,
+            Suite::Bursts => bursts::run().await,
+            Suite::Stored(options) => stored::run(options).await,
+        }
+    })
+}
