@@ -1,7 +1,7 @@
-// A call that may have run, approvals, an image, a refused message, stopping and starting over.
+// A call that may have run, approvals, an image, a refused message, stopping, starting over, and an operator's reset.
 
 import assert from "node:assert/strict";
-import { cue, gone, inspect, page, play, press, pressAndConfirm, say, see, signIn, url } from "./stage.js";
+import { cue, gone, inspect, page, play, press, pressAndConfirm, say, see, signIn, token, url } from "./stage.js";
 
 await play(async () => {
   await signIn();
@@ -40,6 +40,18 @@ await play(async () => {
   await pressAndConfirm("Start over");
   await see("Started a new conversation.");
   await gone("send your request again");
+
+  const data = { session: new URLSearchParams(page.url().split("?")[1]).get("session") };
+  for (const method of ["ResetSessions", "DeleteSession"]) {
+    await say("an older message");
+    await see(/echo:.*an older message/);
+    await gone("Working");
+    await page.request.post(`${url}/api/admin/${method}`, { data, headers: { authorization: `Bearer ${token}` } });
+    await say(method);
+    await see(new RegExp(`echo:.*${method}`));
+    await gone("an older message");
+    assert.deepEqual(await page.locator(".turn .bubble").allInnerTexts(), [method]);
+  }
 
   await page.goto(`${url}/#token=planted`);
   await see("What shall we work on?");

@@ -41,7 +41,7 @@ export class CallView {
   ask(request, mayDecide) {
     this.describe(request.tool, request.arguments);
     this.showState("needs approval", "warn");
-    const question = `${mayDecide ? "Run this?" : "An owner must approve this."} It expires ${time(request.expires_ms)}.`;
+    const question = `${mayDecide ? "Run this?" : "An owner must approve this."} It expires at ${time(request.expires_ms)}.`;
     fill(this.#ending, h("div", "approval", h("span", {}, question), ...(mayDecide ? approvalButtons(request) : [])));
   }
 

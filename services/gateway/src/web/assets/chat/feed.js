@@ -22,8 +22,7 @@ export async function follow(transcript, report, leave) {
       report();
       for await (const event of watch({ session: transcript.session, after: transcript.lastNumber }, signal)) {
         failures = 0;
-        transcript.take(event);
-        if (event.entry?.notice?.kind === "NOTICE_KIND_ANSWER") await dropArchived(transcript);
+        await take(transcript, event);
       }
     } catch (error) {
       trouble = error;
@@ -39,11 +38,27 @@ export async function follow(transcript, report, leave) {
 }
 
 /**
- * A command may have started a new conversation.
+ * No event says that a session was reset or deleted, so this looks for the signs.
  * @param {Transcript} transcript
+ * @param {Watched} event
  */
-async function dropArchived(transcript) {
-  /** @type {EntryPage} */
-  const { entries } = await call("chat/ListEntries", { session: transcript.session, page_size: 1 });
-  transcript.startAt(entries[0]?.number ?? Infinity);
+async function take(transcript, event) {
+  if (!transcript.isContinuedBy(event)) return transcript.catchUp(await transcript.read());
+  transcript.take(event);
+  const { entry } = event;
+  if (entry?.notice?.kind === "NOTICE_KIND_ANSWER") {
+    // The command may have been `/new`.
+    transcript.startAt((await oneEntry(transcript, {}))?.number ?? Infinity);
+  } else if (entry?.input && !(await oneEntry(transcript, { before: entry.number, newest: true }))) {
+    transcript.startAt(entry.number);
+  }
+}
+
+/**
+ * @param {Transcript} transcript
+ * @param {object} range
+ * @returns {Promise<Entry | undefined>}
+ */
+async function oneEntry({ session }, range) {
+  return (await call("chat/ListEntries", { session, ...range, page_size: 1 })).entries[0];
 }

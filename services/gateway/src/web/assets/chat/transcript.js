@@ -62,6 +62,14 @@ export class Transcript extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
+  /**
+   * A session that is deleted and made again numbers its entries from the start.
+   * @param {Watched} event
+   */
+  isContinuedBy({ turn_id, entry, turn }) {
+    return entry ? entry.number > this.lastNumber : !turn || this.#turns.has(turn_id);
+  }
+
   /** @param {Watched} event */
   take({ turn_id, entry, draft, discard, turn }) {
     if (draft !== undefined || discard) this.#turn(turn_id).showDraft(draft ?? "");

@@ -78,8 +78,11 @@ function turnCard(turn, events, deliveries) {
 function storyOf(turn, events) {
   /** @type {Step[]} */
   const steps = [{ ms: turn.admitted_ms, tone: "plain", title: "Accepted and stored", phase: "First run" }];
-  // The other events say how an attempt ended, which the next step shows too.
-  const decisions = events.filter((it) => !it.action.startsWith("resume") || it.status === "started");
+  // The other events say how an attempt ended, which the next step shows too. One that was refunded never began.
+  const decisions = events.filter(
+    ({ action, status }, index) =>
+      !action.startsWith("resume") || (status === "started" && events[index + 1]?.status !== "refunded"),
+  );
   let attempts = 0;
   for (const { action, state, reason, gateway, interrupted_ms, time_ms } of decisions) {
     // A crash dates from the last sign of life, which can be older than the step before it.
