@@ -1,5 +1,7 @@
 //! Graceful restarts.
 
+use std::net::TcpListener;
+
 use anyhow::Result;
 use resurgo_proto::{SessionState, TurnStatus};
 use resurgo_test_support::{
@@ -88,6 +90,64 @@ async fn a_forced_restart_keeps_the_process_and_resumes_the_turn() -> Result<()>
     model.release();
     assert_eq!(cluster.client().ask("s", "slow", "key").await?.status(), TurnStatus::Completed);
     assert!(cluster.gateway.is_running());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_forced_restart_ends_a_drain_that_is_under_way_and_restarts_once() -> Result<()> {
+    let (model, cluster) = busy("").await?;
+    cluster.cli(&["restart", "--no-wait"]).await?;
+    cluster.gateway.not_ready_because("draining").await?;
+    cluster.cli(&["restart", "--force"]).await?;
+    model.wait_for_count("slow", 2).await?;
+    model.release();
+    assert_eq!(cluster.client().ask("s", "slow", "key").await?.status(), TurnStatus::Completed);
+    assert_eq!(cluster.gateway.log().matches("gateway listening").count(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stop_that_comes_after_the_drain_of_a_restart_is_not_lost() -> Result<()> {
+    let (_model, cluster) =
+        busy("[gateway]\ndrain_timeout = '0s'\ncoordinator_wait = '3s'").await?;
+    // With nobody to take it, the goodbye lasts.
+    cluster.coordinator.kill().await?;
+    cluster.gateway.signal(Signal::HUP)?;
+    cluster.gateway.wait_for_log("marking the turns").await?;
+    cluster.gateway.stop().await
+}
+
+#[tokio::test]
+async fn a_restart_onto_a_config_that_loads_but_could_not_serve_is_refused() -> Result<()> {
+    let cluster = Cluster::new("")?;
+    let listen_on = |address| format!("[gateway]\nhttp_listen = '{address}'\n");
+    let good = listen_on(cluster.gateway.http);
+    cluster.gateway.set_env("RESURGO_GATEWAY__HTTP_LISTEN", "");
+    cluster.configure(&good)?;
+    cluster.boot().await?;
+
+    let taken = TcpListener::bind("127.0.0.1:0")?;
+    for (config, reason) in [
+        (good.clone() + "[model]\nname = 'm'\napi_key_env = 'UNSET_KEY'", "UNSET_KEY"),
+        (good.clone() + "[tls]\ncert = 'absent.pem'\nkey = 'absent.key'", "absent.pem"),
+        (listen_on(taken.local_addr()?), "is in use"),
+    ] {
+        cluster.configure(config)?;
+        let refused = cluster.try_cli(&["restart"]).await?;
+        assert!(refused.code == Some(1) && refused.stderr.contains(reason), "{refused:?}");
+    }
+    assert!(!cluster.gateway.log().contains("draining"));
+    cluster.configure(good)?;
+    cluster.cli(&["restart"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_restart_sees_its_gateway_come_back_under_a_new_name() -> Result<()> {
+    let cluster = Cluster::new("[gateway]\nname = 'old'")?;
+    cluster.gateway.set_env("RESURGO_GATEWAY__NAME", "");
+    cluster.boot().await?;
+    cluster.configure("[gateway]\nname = 'new'")?;
+    assert_eq!(cluster.cli(&["restart"]).await?, "Gateway new is back.\n");
     Ok(())
 }
 

@@ -39,13 +39,6 @@ pub use self::{
 /// Why a draining gateway is not ready.
 const DRAINING: &str = "the gateway is draining";
 
-/// What the process should do once the gateway has left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Stop,
-    Restart,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -1,13 +1,20 @@
 //! Carries out a restart order up to the drain: check, update, patch, each phase on record first.
 
-use std::{process::Stdio, time::Duration};
+use std::{net::SocketAddr, process::Stdio, time::Duration};
 
 use resurgo_core::limits::excerpt;
 use resurgo_proto::{RestartOrder, RestartReport, RestartStep, command::Body};
-use resurgo_service::{config::Config, failpoint};
+use resurgo_service::{
+    auth::Tokens,
+    client::endpoint,
+    config::Config,
+    failpoint,
+    serve::{ServeError, bind},
+    tls,
+};
 use tokio::{process::Command, time::timeout};
 
-use crate::agent::Agent;
+use crate::{Error, agent::Agent};
 
 const UPDATE_TIMEOUT: Duration = Duration::from_mins(4);
 
@@ -20,7 +27,27 @@ pub(crate) fn check(config: &Config, patch: &str, update: bool) -> Result<(), St
         config.check_patch(patch).map_err(|error| error.to_string())?;
     }
     let next = config.reload().map_err(|error| error.to_string())?;
-    Agent::new(next).map(drop).map_err(|error| error.to_string())
+    check_boot(config, next).map_err(|error| error.to_string())
+}
+
+/// Does all that can fail in a boot on `next`, short of serving.
+fn check_boot(running: &Config, next: Config) -> Result<(), Error> {
+    let own_ports = [running.gateway.listen.port(), running.gateway.http_listen.port()];
+    let try_bind = |mut address: SocketAddr, key| {
+        // This process gives up its own ports before the next boot needs them.
+        if own_ports.contains(&address.port()) {
+            address.set_port(0);
+        }
+        bind(address, key)
+    };
+    let _grpc = try_bind(next.gateway.listen, "gateway.listen")?;
+    let _http = try_bind(next.gateway.http_listen, "gateway.http_listen")?;
+    tls::check(&next.tls).map_err(ServeError::from)?;
+    for url in &next.gateway.coordinator_url {
+        endpoint(url, &next.tls)?;
+    }
+    Tokens::load(&next.home)?;
+    Agent::new(next).map(drop)
 }
 
 /// Says whether the gateway should now restart.

@@ -1,7 +1,8 @@
 //! The gateway as a service: serve until told to stop or restart, then drain and leave.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use resurgo_proto::RestartOrder;
 use resurgo_service::{
     auth::Tokens,
     config::Config,
@@ -10,11 +11,14 @@ use resurgo_service::{
     serve::{bind, serve_grpc, serve_http},
     signals::{Signal, Signals},
 };
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    DRAINING, Error, Exit,
+    DRAINING, Error,
     agent::Agent,
     api::{self, Chat},
     boot::Boot,
@@ -22,8 +26,7 @@ use crate::{
 };
 
 /// Serves until a signal or a restart order, and returns once it has drained and said goodbye.
-pub async fn run(config: Config) -> Result<Exit, Error> {
-    let signals = Signals::listen().map_err(Error::Signals)?;
+pub async fn run(config: Config, signals: &mut Signals) -> Result<(), Error> {
     let grpc = bind(config.gateway.listen, "gateway.listen")?;
     let http = bind(config.gateway.http_listen, "gateway.http_listen")?;
     let [grpc_address, http_address] =
@@ -39,11 +42,11 @@ pub async fn run(config: Config) -> Result<Exit, Error> {
     let chat = Chat::new(agent.clone(), None);
     let web = web::router(chat.clone(), tokens.clone()).merge(agent.channels.router());
     let (readiness, stopped) = (boot.readiness.clone(), CancellationToken::new());
-    let (exit, (), ()) = tokio::try_join!(
+    tokio::try_join!(
         async {
-            let exit = live(boot, signals).await;
+            live(boot, signals).await;
             stopped.cancel();
-            Ok(exit)
+            Ok(())
         },
         serve_grpc(
             grpc,
@@ -54,56 +57,55 @@ pub async fn run(config: Config) -> Result<Exit, Error> {
         ),
         serve_http(http, web, tls, readiness, stopped.clone()),
     )?;
-    Ok(exit)
+    Ok(())
 }
 
-async fn live(mut boot: Boot, mut signals: Signals) -> Exit {
-    let (mut exit, force) = tokio::select! {
-        ending = next_ending(&boot.agent, &mut signals) => ending,
-        force = obey_restart_orders(&boot.agent, &mut boot.restarts) => (Exit::Restart, force),
+async fn live(mut boot: Boot, signals: &mut Signals) {
+    let force = tokio::select! {
+        force = next_ending(&boot.agent, signals) => force,
+        force = next_restart(&boot.agent, &mut boot.restarts, |_| true) => force,
     };
     boot.readiness.set(Err(DRAINING.to_owned()));
     let patience = if force { Duration::ZERO } else { boot.agent.config.gateway.drain_timeout };
     tracing::info!(?patience, "draining");
     failpoint!("gateway.before_drain");
-    {
-        let mut drained = pin!(timeout(patience, boot.work.drain()));
-        loop {
-            tokio::select! {
-                _ = &mut drained => break,
-                signal = signals.recv() => match signal {
-                    Signal::Stop => exit = Exit::Stop,
-                    Signal::StopNow => break,
-                    Signal::Reload => {}
-                },
-            }
-        }
+    // A plain restart joins this one. An order with a change comes again, to the next boot.
+    let is_plain = |order: &RestartOrder| !order.update && order.config_patch.is_empty();
+    let drained = tokio::select! {
+        // First, so that the coordinator always hears of the drain.
+        biased;
+        drained = timeout(patience, boot.work.drain()) => drained.is_ok(),
+        () = async { while signals.recv().await != Signal::StopNow {} } => false,
+        () = async { while !next_restart(&boot.agent, &mut boot.restarts, is_plain).await {} } => false,
+    };
+    if !drained {
+        tracing::info!("marking the turns that are left; the next gateway resumes them");
     }
     boot.leave().await;
-    exit
 }
 
-/// How to exit, and whether to skip the drain.
-async fn next_ending(agent: &Agent, signals: &mut Signals) -> (Exit, bool) {
+/// Waits for a signal that ends this boot, and says whether to skip the drain.
+async fn next_ending(agent: &Agent, signals: &mut Signals) -> bool {
     loop {
         match signals.recv().await {
-            Signal::Stop => return (Exit::Stop, false),
-            Signal::StopNow => return (Exit::Stop, true),
+            Signal::Stop => return false,
+            Signal::StopNow => return true,
             Signal::Reload => match restart::check(&agent.config, "", false) {
-                Ok(()) => return (Exit::Restart, false),
+                Ok(()) => return false,
                 Err(reason) => tracing::error!(reason, "refusing to restart onto this config"),
             },
         }
     }
 }
 
-/// Returns, with its `force`, once an order has been applied.
-async fn obey_restart_orders(
+/// Returns, with its `force`, once an order that is `wanted` has been applied.
+async fn next_restart(
     agent: &Agent,
-    orders: &mut tokio::sync::mpsc::Receiver<resurgo_proto::RestartOrder>,
+    orders: &mut mpsc::Receiver<RestartOrder>,
+    wanted: impl Fn(&RestartOrder) -> bool,
 ) -> bool {
     while let Some(order) = orders.recv().await {
-        if restart::apply(agent, &order).await {
+        if wanted(&order) && restart::apply(agent, &order).await {
             return order.force;
         }
     }

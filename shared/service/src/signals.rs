@@ -1,8 +1,11 @@
 //! The signals that a service acts on.
 
-use std::{io, mem};
+use std::{io, mem, time::Duration};
 
-use tokio::signal::unix::{self, SignalKind, signal};
+use tokio::{
+    signal::unix::{self, SignalKind, signal},
+    time::timeout,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -43,5 +46,12 @@ impl Signals {
             _ = self.hangup.recv() => return Signal::Reload,
         }
         if mem::replace(&mut self.stopping, true) { Signal::StopNow } else { Signal::Stop }
+    }
+
+    /// Whether a stop has been asked for, also while nobody was in [`Self::recv`].
+    pub async fn is_stopping(&mut self) -> bool {
+        // The runtime needs a turn to deliver what has arrived.
+        while timeout(Duration::from_millis(1), self.recv()).await.is_ok() {}
+        self.stopping
     }
 }

@@ -39,6 +39,11 @@ pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
+/// Whether a server could start with these files.
+pub fn check(config: &TlsConfig) -> Result<(), TlsError> {
+    acceptor(config, Anonymous::Refused).map(drop)
+}
+
 /// `None` if the config has no certificate.
 pub(crate) fn acceptor(
     config: &TlsConfig,

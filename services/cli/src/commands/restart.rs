@@ -50,7 +50,7 @@ pub(crate) async fn run(args: Args, client: &Client, format: Format) -> anyhow::
             return format.print(&begun, |_| format!("Gateway {name} is restarting."));
         }
         remark!("Gateway {name} is draining…");
-        timeout(patience, returned(client, gateway)).await.with_context(|| {
+        let name = timeout(patience, returned(client, gateway)).await.with_context(|| {
             format!("gateway {name} is not back, so no other was restarted; see its log")
         })?;
         format.print(&begun, |_| format!("Gateway {name} is back."))?;
@@ -58,12 +58,26 @@ pub(crate) async fn run(args: Args, client: &Client, format: Format) -> anyhow::
     Ok(())
 }
 
-/// Waits for a later boot of `old` to connect. The coordinator may be away in between.
-async fn returned(client: &Client, old: &GatewayStatus) {
-    let is_successor = |new: &GatewayStatus| {
-        new.name == old.name && new.started_ms != old.started_ms && status::is_connected(new)
-    };
-    while !status::fetch(client).await.is_ok_and(|now| now.gateways.iter().any(is_successor)) {
+/// Waits for the next boot of `old`, and returns its name. The coordinator may be away in between.
+async fn returned(client: &Client, old: &GatewayStatus) -> String {
+    loop {
+        let gateways = status::fetch(client).await.unwrap_or_default().gateways;
+        if let Some(new) = successor(old, &gateways) {
+            return new.name.clone();
+        }
         sleep(POLL).await;
     }
+}
+
+fn successor<'a>(old: &GatewayStatus, now: &'a [GatewayStatus]) -> Option<&'a GatewayStatus> {
+    let namesake = now.iter().find(|gateway| gateway.name == old.name)?;
+    if namesake.started_ms != old.started_ms {
+        return status::is_connected(namesake).then_some(namesake);
+    }
+    // The new config may give it another name, as another port does by default.
+    let has_left = namesake.state() == GatewayState::Stopped;
+    let came_since = |new: &&GatewayStatus| {
+        has_left && status::is_connected(new) && new.started_ms >= namesake.last_seen_ms
+    };
+    now.iter().find(came_since)
 }
