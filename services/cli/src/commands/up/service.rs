@@ -17,7 +17,7 @@ pub(super) struct Service {
     command: Command,
     state: State,
     started: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ impl Service {
             command.arg("--config").arg(config);
         }
         let state = spawn(&mut command).with_context(|| format!("cannot start the {name}"))?;
-        Ok(Self { name, command, state, started: Instant::now(), pause: Duration::ZERO })
+        Ok(Self { name, command, state, started: Instant::now(), backoff: Backoff::default() })
     }
 
     pub(super) fn is(&self, pid: Pid) -> bool {
@@ -62,9 +62,9 @@ impl Service {
 
     /// Notes that the child is gone, and returns the pause before its next start.
     pub(super) fn ended(&mut self) -> Duration {
-        self.pause = next_pause(self.pause, self.started.elapsed());
-        self.state = State::DownUntil(Instant::now() + self.pause);
-        self.pause
+        let pause = self.backoff.pause_after(self.started.elapsed());
+        self.state = State::DownUntil(Instant::now() + pause);
+        pause
     }
 
     /// Starts the child once its pause is over, and never returns while it runs. Cancel-safe.
@@ -94,28 +94,38 @@ fn spawn(command: &mut Command) -> std::io::Result<State> {
     command.spawn().map(|child| State::Running(Pid::from_child(&child)))
 }
 
-fn next_pause(last: Duration, lifetime: Duration) -> Duration {
-    if lifetime >= LONGEST_PAUSE {
-        return SHORTEST_PAUSE;
+/// The least time from one start to the next, which doubles while a child keeps dying.
+#[derive(Default)]
+struct Backoff(Duration);
+
+impl Backoff {
+    fn pause_after(&mut self, lifetime: Duration) -> Duration {
+        let doubled = if lifetime >= LONGEST_PAUSE { Duration::ZERO } else { self.0 * 2 };
+        self.0 = doubled.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.0.saturating_sub(lifetime).max(SHORTEST_PAUSE)
     }
-    (last * 2).saturating_sub(lifetime).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn pauses_double_up_to_a_limit_while_a_child_dies_at_once() {
-        let pauses = std::iter::successors(Some(Duration::ZERO), |last| {
-            Some(next_pause(*last, Duration::ZERO))
-        });
-        let millis: Vec<_> = pauses.skip(1).take(10).map(|pause| pause.as_millis()).collect();
-        assert_eq!(millis, [50, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000]);
+    fn pauses<const N: usize>(backoff: &mut Backoff, lifetime: Duration) -> [u128; N] {
+        [(); N].map(|()| backoff.pause_after(lifetime).as_millis())
     }
 
     #[test]
-    fn a_child_that_lived_long_is_restarted_at_once() {
-        assert_eq!(next_pause(LONGEST_PAUSE, LONGEST_PAUSE), SHORTEST_PAUSE);
+    fn pauses_double_up_to_a_limit_until_a_child_has_lived_long() {
+        let backoff = &mut Backoff::default();
+        let doubling = [50, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000];
+        assert_eq!(pauses(backoff, Duration::ZERO), doubling);
+        assert_eq!(pauses(backoff, LONGEST_PAUSE), [50]);
+        assert_eq!(pauses(backoff, Duration::ZERO), [100]);
+    }
+
+    #[test]
+    fn a_child_that_takes_a_second_to_die_is_held_back_too() {
+        let pauses = pauses(&mut Backoff::default(), Duration::from_secs(1));
+        assert_eq!(pauses, [50, 50, 50, 50, 50, 600, 2200, 5400, 9000]);
     }
 }
