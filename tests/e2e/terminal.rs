@@ -109,6 +109,26 @@ async fn an_answer_streams_and_starts_over_after_a_crash() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_chat_goes_on_after_its_session_has_been_deleted() -> Result<()> {
+    let model = FakeModel::start(|request| {
+        Answer::text(if request.asks("first") { "reply one" } else { "reply two" })
+    })
+    .await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let mut terminal = Terminal::open(&cluster)?;
+    terminal.answer(PROMPT, "first\r").await?;
+    terminal.shows("reply one").await?;
+
+    cluster.cli(&["sessions", "delete", "main"]).await?;
+    terminal.answer(PROMPT, "/status\r").await?;
+    terminal.shows("Idle.").await?;
+    terminal.answer(PROMPT, "second\r").await?;
+    terminal.shows("reply two").await?;
+    assert!(!terminal.shows(PROMPT).await?.contains("cut off"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_interrupt_stops_the_turn_and_keeps_the_chat() -> Result<()> {
     let model = FakeModel::start(|_| Answer::text("thinking").then_hold()).await?;
     let cluster = Cluster::start(model.config()).await?;

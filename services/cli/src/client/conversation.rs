@@ -71,6 +71,10 @@ impl Conversation {
 
     /// Returns once the message is stored. [`Self::next`] then tells how its turn goes.
     pub(crate) async fn send(&mut self, request: SendMessageRequest) -> anyhow::Result<()> {
+        // A deletion or a restore takes the numbers back, and new entries would pass for seen ones.
+        if self.gateway.entries(&newest(&self.session, 1)).await?.last_number < self.seen {
+            *self = Self::join(&self.gateway, &self.session, 1).await?.0;
+        }
         let accepted = self.gateway.submit(&request).await?;
         let gateway = self.gateway.clone();
         let since = ListEntriesRequest {
