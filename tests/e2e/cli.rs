@@ -128,6 +128,17 @@ async fn a_look_at_the_state_does_not_wait_for_a_service_that_is_down() -> Resul
 }
 
 #[tokio::test]
+async fn no_command_makes_a_database_in_place_of_a_coordinator_that_is_elsewhere() -> Result<()> {
+    let cluster = Cluster::new("")?;
+    cluster.set_env("RESURGO_GATEWAY__COORDINATOR_URL", cluster.another_coordinator("far").url());
+    for command in [&["send", "--local", "hello"][..], &["doctor", "--fix"]] {
+        assert_fails(&cluster.try_cli(command).await?, 1, "is down");
+    }
+    assert!(!cluster.home().join("resurgo.db").exists());
+    Ok(())
+}
+
+#[tokio::test]
 async fn tokens_are_made_once_and_differ_by_role() -> Result<()> {
     let cluster = Cluster::new("a broken config does not matter")?;
     cluster.set_env("RESURGO_ADMIN_TOKEN", "");

@@ -38,6 +38,8 @@ async fn is_refused_and_left_alone(reason: &str, spoil: impl FnOnce(&mut Vec<u8>
     assert_nothing_is_acknowledged(&cluster).await?;
     let status = cluster.try_cli(&["status"]).await?;
     assert!((status.stdout + &status.stderr).contains(reason));
+    let doctor = cluster.try_cli(&["doctor"]).await?.stdout;
+    assert!(doctor.contains(reason) && !doctor.contains("tombstone"), "{doctor}");
     cluster.coordinator.stop().await?;
     assert!(fs::read(database(&cluster))? == bad, "the file was changed");
 

@@ -87,7 +87,7 @@ async fn services(client: &Client, fix: bool) -> Vec<Finding> {
     };
     let mut findings = vec![bad("coordinator", down, "start it, then run `resurgo doctor` again")];
     findings.extend(gateway.err().map(|down| bad("gateway", down, "run `resurgo up`")));
-    if fix {
+    if fix && Embedded::is_possible(client) {
         match Embedded::start(client).await {
             Ok(embedded) => {
                 findings.extend(stored_state(&embedded.client, fix).await);
@@ -102,10 +102,16 @@ async fn services(client: &Client, fix: bool) -> Vec<Finding> {
 const RESTORE: &str = "see the coordinator's log; if the file is damaged, restore a backup";
 
 fn judge(status: &GetStatusResponse) -> Vec<Finding> {
-    let mut findings = vec![match status.problem.as_str() {
-        "" => good("coordinator", format!("version {}, on {}", status.version, status.database)),
-        problem => bad("coordinator", problem, "clear that fault; work then goes on by itself"),
-    }];
+    if !status.problem.is_empty() {
+        // Such a status holds nothing else to judge.
+        return vec![bad(
+            "coordinator",
+            &status.problem,
+            "mend that, then run `resurgo doctor` again",
+        )];
+    }
+    let version = format!("version {}, on {}", status.version, status.database);
+    let mut findings = vec![good("coordinator", version)];
     findings.push(match status.gateways.iter().filter(|it| status::is_connected(it)).count() {
         0 => bad("gateway", "none is taking work", "run `resurgo up` or `resurgo gateway`"),
         connected => good("gateway", format!("{connected} connected")),
@@ -147,11 +153,11 @@ async fn stored_state(client: &Client, fix: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     match check.await {
         Err(error) => findings.push(bad("database", error, RESTORE)),
+        Ok(report) if !report.damage.is_empty() => {
+            findings.push(bad("database", report.damage.join("\n"), "stop, and restore a backup"));
+        }
         Ok(report) => {
-            findings.push(match report.damage.as_slice() {
-                [] => good("database", "intact"),
-                damage => bad("database", damage.join("\n"), "stop, and restore a backup"),
-            });
+            findings.push(good("database", "intact"));
             let sessions = report.conflicts.join(", ");
             findings.push(match (sessions.is_empty(), fix) {
                 (true, _) => good("conflicts", "no state conflicts with a tombstone"),

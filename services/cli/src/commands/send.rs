@@ -82,8 +82,10 @@ async fn in_this_process(
 ) -> anyhow::Result<SendMessageResponse> {
     ensure!(client.reach.url.is_none(), "--local uses no gateway; leave out --url");
     client.config.check_secrets()?;
-    if client.admin().await.is_ok() {
-        return Ok(resurgo_gateway::run_local(client.config.clone(), request).await?);
+    match client.admin().await {
+        Ok(_) => return Ok(resurgo_gateway::run_local(client.config.clone(), request).await?),
+        Err(down) if !Embedded::is_possible(client) => return Err(down),
+        Err(_) => {}
     }
     let embedded = Embedded::start(client).await?;
     let response = resurgo_gateway::run_local(embedded.client.config.clone(), request).await;
