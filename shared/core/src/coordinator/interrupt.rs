@@ -164,7 +164,7 @@ impl Coordinator {
                 action: decision.label().to_owned(),
                 status: status.to_owned(),
                 reason: reason.to_owned(),
-                attempt: turn.budget.cycle,
+                attempt: turn.budget.total,
                 gateway: owner.map(|owner| owner.name.clone()).unwrap_or_default(),
                 work_kind: claim::work_kind(&turn.claim).to_owned(),
             },
