@@ -119,6 +119,26 @@ async fn progress(settled: &AtomicUsize) -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
+async fn a_commit_that_outlasts_the_lease_costs_a_gateway_neither_its_link_nor_its_turn()
+-> Result<()> {
+    let (postgres, model) =
+        (Postgres::start()?, FakeModel::start(|it| Answer::echo(it).held()).await?);
+    let url = postgres.database()?;
+    let config = model.config() + "[recovery]\nlease = '3s'\n[coordinator]\nleader_lease = '2s'";
+    let cluster = Cluster::start_on(&url, config).await?;
+    cluster.client().send("s", "slow", "key").await?;
+    model.wait_for_count("slow", 1).await?;
+
+    block_in_place(|| postgres.sql(&url, "BEGIN; LOCK leadership; SELECT pg_sleep(6); COMMIT"))?;
+    model.release();
+    assert_eq!(cluster.client().ask("s", "slow", "key").await?.status(), TurnStatus::Completed);
+    assert_eq!(model.count("slow"), 1);
+    assert_eq!(cluster.gateway.metric("resurgo_gateway_links_total", &[]).await?, 1.0);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
 async fn a_crash_of_postgres_under_load_interrupts_nothing() -> Result<()> {
     let postgres = Postgres::start()?;
     let database_url = Some(postgres.database()?);

@@ -1,7 +1,7 @@
 //! Attempts, waves and tombstones.
 
-use resurgo_core::{budget::Trial, state::TurnState};
-use resurgo_proto::{ErrorReason, TurnStatus};
+use resurgo_core::{budget::Trial, coordinator::Operation, state::TurnState};
+use resurgo_proto::{ErrorReason, ScheduleChange, TurnStatus};
 
 use super::*;
 
@@ -62,6 +62,32 @@ fn first_attempts_go_together_second_ones_in_waves_and_third_ones_alone() {
         "third attempts go last"
     );
     world.run_for(10 * MINUTE);
+    world.finish();
+}
+
+#[test]
+fn a_scheduled_run_stays_off_the_gateway_of_a_last_attempt_until_that_makes_progress() {
+    // The breaker would hold the run back too.
+    let settings = Settings { breaker_boots: 100, ..Settings::default() };
+    let mut world = World::new(0, settings, false).and_gateway(Host::default());
+    world.ask([Act::Think(MINUTE)]);
+    for _ in 0..3 {
+        world.run_for(5 * SECOND);
+        world.crash();
+    }
+    world.wait_for(|world| world.turn("main").budget.cycle == 3);
+    let mut job = world.schedule_request("other", Vec::new());
+    job.every = "1h".to_owned();
+    world.operate(Operation::AddSchedule(job));
+    world.wait_for(|world| !world.store.schedules.is_empty());
+    let job = *world.store.schedules.keys().next().unwrap();
+    world.operate(Operation::ChangeSchedule(job, ScheduleChange::Run));
+
+    world.run_for(50 * SECOND);
+    assert_eq!(world.turn("cron:").status(), TurnStatus::Queued);
+    world.run_for(20 * SECOND);
+    assert_eq!(world.turn("cron:").status(), TurnStatus::Completed);
+    world.operate(Operation::ChangeSchedule(job, ScheduleChange::Remove));
     world.finish();
 }
 
