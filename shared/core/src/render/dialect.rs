@@ -37,6 +37,11 @@ impl Dialect {
         }
     }
 
+    /// Telegram ignores all marks after the 100th, links included, and splits some that nest.
+    pub(super) fn most_marks(self) -> usize {
+        if self == Self::TelegramHtml { 80 } else { usize::MAX }
+    }
+
     /// UTF-16 units for Telegram, bytes for Slack, and bytes as JSON for the others.
     pub(super) fn size(self, text: &str) -> usize {
         let size = |c: char| match (self, c) {

@@ -72,11 +72,12 @@ struct Draft<'a> {
     open: &'a [Mark],
     /// Platforms refuse a message of nothing but white space.
     visible: bool,
+    marks_opened: usize,
 }
 
 impl<'a> Draft<'a> {
     fn new(dialect: Dialect) -> Self {
-        Self { dialect, chunk: Chunk::default(), open: &[], visible: false }
+        Self { dialect, chunk: Chunk::default(), open: &[], visible: false, marks_opened: 0 }
     }
 
     /// Writes as much as fits, and returns where the next chunk starts.
@@ -93,7 +94,8 @@ impl<'a> Draft<'a> {
                 let (markup_len, plain_len) = (self.chunk.markup.len(), self.chunk.plain.len());
                 if let Some(previous) = previous {
                     let seam = Seam::between(previous, &span.text[offset..], span.is_block());
-                    let early = markup_size.max(plain_size) < limit / 2;
+                    let early = markup_size.max(plain_size) < limit / 2
+                        && self.marks_opened < dialect.most_marks() / 2;
                     let seam = if early { Seam::Cluster } else { seam };
                     if best.is_none_or(|best| seam >= best.seam) {
                         // The space or line break at a cut belongs to neither chunk.
@@ -109,7 +111,8 @@ impl<'a> Draft<'a> {
                 previous = Some(c);
                 markup_size += dialect.size(&self.chunk.markup[markup_len..]);
                 plain_size += dialect.size(&self.chunk.plain[plain_len..]);
-                if (markup_size + markup_reserve).max(plain_size + plain_reserve) > limit
+                let size = (markup_size + markup_reserve).max(plain_size + plain_reserve);
+                if (size > limit || self.marks_opened > dialect.most_marks())
                     && let Some(cut) = best
                 {
                     self.chunk.markup.truncate(cut.markup_len);
@@ -140,6 +143,7 @@ impl<'a> Draft<'a> {
         for mark in &marks[kept..] {
             self.dialect.open(mark, &mut self.chunk.markup);
         }
+        self.marks_opened += marks.len() - kept;
         self.open = marks;
     }
 

@@ -44,11 +44,18 @@ pub(super) fn is_language(info: &str) -> bool {
         && info.chars().all(|c| c.is_ascii_alphanumeric() || "+#-_.".contains(c))
 }
 
-/// Other schemes can mention people or run code, so they stay text.
+/// Other schemes can mention people or run code, and Telegram drops a link whose host has no dot
+/// without a word. Those addresses stay text.
 fn is_linkable(url: &str) -> bool {
-    ["https://", "http://", "mailto:"].iter().any(|scheme| url.starts_with(scheme))
+    let address = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
+    let host = address.and_then(|address| address.split(['/', '?', '#']).next());
+    host.is_some_and(|host| host.contains('.'))
         && url.len() <= LINK_BYTES
         && !url.contains(|c: char| c.is_whitespace() || c.is_control() || "<>\"|`".contains(c))
+}
+
+fn in_link(marks: &[Mark]) -> bool {
+    marks.iter().any(|mark| matches!(mark, Mark::Link(_)))
 }
 
 pub(super) fn flatten(markdown: &str) -> Vec<Span<'_>> {
@@ -100,8 +107,9 @@ impl<'a> Flattener<'a> {
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => self.line(text),
             Event::Code(text) => {
                 self.write(text);
-                // Slack has no way to show a backtick in inline code.
-                if let Some(span) = self.spans.last_mut().filter(|span| !span.text.contains('`')) {
+                // Slack cannot show a backtick in inline code, and Telegram drops a link around it.
+                let fits = |span: &&mut Span<'_>| !span.text.contains('`') && !in_link(&span.marks);
+                if let Some(span) = self.spans.last_mut().filter(fits) {
                     span.marks.push(Mark::Code);
                 }
             }
@@ -125,7 +133,7 @@ impl<'a> Flattener<'a> {
             Tag::Link { link_type, dest_url, title, .. }
             | Tag::Image { link_type, dest_url, title, .. } => {
                 self.linked.insert(dest_url.to_string());
-                let nested = self.marks.iter().any(|mark| matches!(mark, Mark::Link(_)));
+                let nested = in_link(&self.marks);
                 let shown = matches!(link_type, LinkType::Autolink | LinkType::Email);
                 let mark = (is_linkable(&dest_url) && !nested && !shown)
                     .then(|| Mark::Link(dest_url.as_ref().into()));

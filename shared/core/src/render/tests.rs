@@ -41,6 +41,16 @@ fn a_link_cannot_smuggle_a_mention_or_a_script() {
 }
 
 #[test]
+fn no_address_is_left_where_telegram_would_drop_it() {
+    assert_eq!(markup(Telegram, "[`a`](https://x.test)"), ["<a href=\"https://x.test\">a</a>"]);
+    assert_eq!(markup(Telegram, "[a](http://localhost:80/b.c)"), ["a (http://localhost:80/b.c)"]);
+    assert_eq!(markup(Telegram, "[a](mailto:b@x.test)"), ["a (mailto:b@x.test)"]);
+    let chunks = markup(Telegram, &format!("{}[b](https://x.test)", "**a** ".repeat(150)));
+    assert!(chunks.iter().all(|chunk| chunk.matches("</").count() <= 100), "{chunks:?}");
+    assert_eq!(chunks.concat().matches("</").count(), 151);
+}
+
+#[test]
 fn a_long_code_block_is_cut_between_lines_and_refenced() {
     let text = format!("```sh\n{}```", "  echo one two\n".repeat(3000));
     for (platform, open, close) in [

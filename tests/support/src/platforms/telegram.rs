@@ -207,6 +207,10 @@ async fn send_message(stage: &Stage, chat: Chat, body: &Value) -> Response {
         stage.violation(format!("invalid, empty or overlong text: {source}"));
         return refuse("can't parse entities");
     };
+    let marks = source.matches("</").count() - source.matches("</pre>").count();
+    if formatted && (marks > 100 || source.contains("</code></a>")) {
+        stage.violation(format!("marks that Telegram would drop: {source}"));
+    }
     let number = |value: &Value| value.as_u64().map(|number| number as usize);
     let is_gone = |number| stage.read(|ledger| ledger.original(number).is_none());
     let (thread, reply) = (number(&body["message_thread_id"]), &body["reply_parameters"]);
