@@ -6,7 +6,7 @@ use anyhow::Result;
 use resurgo_proto::{InputKind, TurnStatus, entry::Body};
 use resurgo_test_support::{
     model::Answer,
-    platforms::{Call, Chat, Fault, Kind, Ledger, Said},
+    platforms::{Call, Chat, Fault, Kind, Ledger, Said, Sender},
 };
 use serde_json::json;
 
@@ -78,6 +78,50 @@ async fn what_was_said_before_the_first_connection_is_history(kind: Kind) -> Res
     rig.cluster.gateway.start().await?;
     rig.say("after");
     assert_eq!(rig.outcome(2).await?, ["re before", "re after"]);
+    Ok(())
+}
+
+on!(chats: a_deleted_sessions_last_message_is_not_handled_again);
+async fn a_deleted_sessions_last_message_is_not_handled_again(kind: Kind) -> Result<()> {
+    let rig = Rig::start(kind, reply).await?;
+    rig.say("erased");
+    rig.outcome(1).await?;
+    rig.stage().until("the acknowledgement", Ledger::all_acknowledged).await;
+    rig.cluster.cli(&["sessions", "delete", &rig.session()]).await?;
+    rig.cluster.gateway.restart().await?;
+    rig.say("next");
+    assert_eq!(rig.outcome(2).await?, ["re erased", "re next"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_message_that_was_refused_does_not_run_once_its_sender_is_listed() -> Result<()> {
+    let rig = Rig::start(Kind::Slack, reply).await?;
+    let from_stranger = |text| Said { sender: Sender::Stranger, ..Said::new(DIRECT, text) };
+    rig.stage().say(from_stranger("refused"));
+    rig.outcome(1).await?;
+
+    let [guest, stranger] = [Sender::Guest, Sender::Stranger].map(|it| rig.platform.sender_id(it));
+    let channel = rig.platform.config().replace(&format!("{guest:?}"), &format!("{stranger:?}"));
+    rig.cluster.configure(rig.model.config() + &channel)?;
+    rig.cluster.gateway.restart().await?;
+    assert_eq!(rig.answer_to(from_stranger("listed")).await, "re listed");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_homeserver_that_refuses_its_own_sync_token_loses_no_message() -> Result<()> {
+    let rig = Rig::start(Kind::Matrix, reply).await?;
+    rig.say("before");
+    rig.outcome(1).await?;
+    rig.cluster.gateway.stop().await?;
+    rig.stage().forget_sync_tokens();
+    // More than one page, so that a gap must be filled.
+    let missed = Vec::from_iter((0..12).map(|number| number.to_string()));
+    missed.iter().for_each(|text| _ = rig.say(text));
+    rig.cluster.gateway.start().await?;
+    let replies = Vec::from_iter(missed.iter().map(|text| format!("re {text}")));
+    assert_eq!(rig.outcome(13).await?[1..], replies);
     Ok(())
 }
 

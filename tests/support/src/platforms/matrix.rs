@@ -94,6 +94,14 @@ async fn call(
     if headers.get("authorization").is_none_or(|token| *token != format!("Bearer {CANARY}")) {
         return error(StatusCode::UNAUTHORIZED, "M_UNKNOWN_TOKEN", "Invalid access token");
     }
+    let era = stage.read(|ledger| format!("{}s", ledger.era));
+    if ["since", "from", "to"]
+        .iter()
+        .filter_map(|it| query.get(*it))
+        .any(|it| !it.starts_with(&era))
+    {
+        return error(StatusCode::BAD_REQUEST, "M_UNKNOWN", "Invalid stream token");
+    }
     let parts: Vec<_> = path.split('/').collect();
     let chat = parts.get(2).and_then(|room| Chat::parse(room, CHATS));
     match (method.as_str(), parts.as_slice(), chat) {
@@ -124,8 +132,12 @@ async fn call(
 }
 
 /// A token counts the events before it.
+fn token(ledger: &Ledger, position: usize) -> String {
+    format!("{}s{position}", ledger.era)
+}
+
 fn position(query: &Arguments, name: &str) -> Option<usize> {
-    query.get(name)?.strip_prefix('s')?.parse().ok()
+    query.get(name)?.split_once('s')?.1.parse().ok()
 }
 
 async fn sync(stage: &Stage, query: &Arguments) -> Response {
@@ -155,26 +167,26 @@ async fn sync(stage: &Stage, query: &Arguments) -> Response {
             let timeline = json!({
                 "events": events,
                 "limited": earlier.is_some(),
-                "prev_batch": earlier.unwrap_or(format!("s{since}")),
+                "prev_batch": earlier.unwrap_or(token(ledger, since)),
             });
             (chat.id(CHATS), json!({ "timeline": timeline }))
         };
         let rooms: BTreeMap<_, _> = chats.into_iter().map(room).collect();
-        ok(json!({ "next_batch": format!("s{end}"), "rooms": { "join": rooms } }))
+        ok(json!({ "next_batch": token(ledger, end), "rooms": { "join": rooms } }))
     })
 }
 
 fn messages(ledger: &Ledger, chat: Chat, query: &Arguments) -> Response {
     let from = position(query, "from").unwrap_or(ledger.inbound.len());
     let (chunk, end) = newest(ledger, chat, position(query, "to").unwrap_or(0), from);
-    ok(json!({ "start": format!("s{from}"), "chunk": chunk, "end": end }))
+    ok(json!({ "start": token(ledger, from), "chunk": chunk, "end": end }))
 }
 
 /// A page of the room's events in `start..end`, newest first, and a token if there are more.
 fn newest(ledger: &Ledger, chat: Chat, start: usize, end: usize) -> (Vec<Value>, Option<String>) {
     let mut indices = (start..end).rev().filter(|index| ledger.inbound[*index].said.chat == chat);
     let events = indices.by_ref().take(PAGE).map(|index| event(&ledger.inbound[index])).collect();
-    (events, indices.next().map(|index| format!("s{}", index + 1)))
+    (events, indices.next().map(|index| token(ledger, index + 1)))
 }
 
 fn members(ledger: &Ledger, chat: Chat) -> Response {

@@ -88,6 +88,8 @@ pub struct Ledger {
     /// Requests that the real platform would refuse, or that a careful client would not make.
     pub violations: Vec<String>,
     pub(super) deleted: BTreeSet<usize>,
+    /// Only on Matrix: each token starts with this, and those of an earlier era are refused.
+    pub(super) era: usize,
     keys: BTreeSet<String>,
     faults: Vec<(Call, Fault, usize)>,
 }
@@ -136,6 +138,10 @@ impl Stage {
     /// Nothing can refer to the message from now on.
     pub fn delete(&self, number: usize) {
         self.change(|ledger| ledger.deleted.insert(number));
+    }
+
+    pub fn forget_sync_tokens(&self) {
+        self.change(|ledger| ledger.era += 1);
     }
 
     /// Strikes the next `times` such calls. `usize::MAX` lasts until [`Stage::heal`].

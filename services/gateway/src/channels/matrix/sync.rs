@@ -36,10 +36,12 @@ impl Matrix {
         let mut wait = Duration::ZERO;
         let mut acknowledging = false;
         loop {
+            let mut gaps_end = since.as_deref();
             let batch = match self.sync(since.clone(), wait).await {
                 // A server that was restored from a backup no longer knows its own token.
                 Err(failure) if since.is_some() && failure.cause == Cause::BadRequest => {
                     inbox.warn("the sync token is refused, so recent events are read", &failure);
+                    gaps_end = None;
                     self.sync(None, wait).await?
                 }
                 batch => batch?,
@@ -48,9 +50,9 @@ impl Matrix {
                 failpoint!("channel-after-ack");
             }
             // On a bot's very first sync, all that its rooms hold is history.
-            if let Some(since) = &since {
+            if since.is_some() {
                 for (id, room) in &batch.rooms.join {
-                    match self.read_room(inbox, &bot, id, &room.timeline, since).await {
+                    match self.read_room(inbox, &bot, id, &room.timeline, gaps_end).await {
                         Err(failure) if failure.is_refusal() => {
                             inbox.warn("cannot read a room", &failure);
                         }
@@ -104,7 +106,7 @@ impl Matrix {
         bot: &Bot,
         id: &RoomId,
         timeline: &Timeline,
-        since: &str,
+        since: Option<&str>,
     ) -> Result<(), Failure> {
         let events = self.newest_first(bot, id, timeline, since).await?;
         let arrivals: Vec<_> = (events.iter().rev())
@@ -132,7 +134,7 @@ impl Matrix {
         bot: &Bot,
         id: &RoomId,
         timeline: &Timeline,
-        since: &str,
+        since: Option<&str>,
     ) -> Result<Vec<Event>, Failure> {
         let now = clock::now();
         let mut events: Vec<_> = timeline.events.iter().rev().filter_map(Event::parse).collect();
@@ -146,7 +148,7 @@ impl Matrix {
             let Some(from) = gap.filter(|_| !far_enough) else { return Ok(events) };
             let mut request =
                 get_message_events::v3::Request::backward(id.to_owned()).from(from.clone());
-            (request.to, request.limit) = (Some(since.to_owned()), PAGE_SIZE.into());
+            (request.to, request.limit) = (since.map(str::to_owned), PAGE_SIZE.into());
             request.filter = wanted_events();
             let page = patiently(|| self.call(request.clone())).await?;
             events.extend(page.chunk.iter().filter_map(Event::parse));

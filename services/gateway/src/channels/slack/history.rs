@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::{
     Slack,
     message::{self, Message, OVERLAP},
+    position::Position,
 };
 use crate::channels::{
     adapter::{Cause, Failure, Outgoing},
@@ -38,17 +39,17 @@ struct Conversation {
 }
 
 impl Slack {
-    /// Adds to `inbox` what was said after `since`, in order within each conversation.
+    /// Adds to `inbox` what was said after `position`, in order within each conversation.
     pub(super) async fn backfill(
         &self,
         inbox: &mut Inbox,
         bot: &Bot,
-        since: Time,
+        position: &mut Position,
     ) -> Result<(), Failure> {
         let all =
             [("types", "public_channel,private_channel,mpim,im"), ("exclude_archived", "true")];
         for chat in self.pages("users.conversations", &all, |_| false).await?.channels {
-            let missed = match self.missed(&chat.id, since).await {
+            let missed = match self.missed(inbox, &chat.id, position.since()).await {
                 Err(failure) if failure.is_refusal() => {
                     inbox.warn("cannot read a conversation's history", &failure);
                     continue;
@@ -56,13 +57,18 @@ impl Slack {
                 missed => missed?,
             };
             for arrival in missed.into_iter().filter_map(|m| m.arrival(&chat.id, chat.is_im)) {
-                inbox.add(bot, arrival).await?;
+                position.add(inbox, bot, arrival).await?;
             }
         }
         Ok(())
     }
 
-    async fn missed(&self, channel: &str, since: Time) -> Result<Vec<Message>, Failure> {
+    async fn missed(
+        &self,
+        inbox: &Inbox,
+        channel: &str,
+        since: Time,
+    ) -> Result<Vec<Message>, Failure> {
         let is_new = |ts: &str| message::time(ts) >= since;
         // Without `oldest`, so that the page also shows older threads that have new replies.
         let passed = |page: &Page| page.messages.last().is_none_or(|oldest| !is_new(&oldest.ts));
@@ -70,7 +76,12 @@ impl Slack {
         let mut missed = Vec::new();
         for root in top.messages {
             if root.latest_reply.as_deref().is_some_and(is_new) {
-                missed.extend(self.replies(channel, &root.ts, since).await?);
+                match self.replies(channel, &root.ts, since).await {
+                    Err(failure) if failure.is_refusal() => {
+                        inbox.warn("cannot read a thread's history", &failure);
+                    }
+                    replies => missed.extend(replies?),
+                }
             }
             missed.push(root);
         }

@@ -3,6 +3,7 @@
 
 mod history;
 mod message;
+mod position;
 mod socket;
 
 use std::{sync::Arc, time::Duration};

@@ -1,12 +1,9 @@
-//! Socket Mode. The cursor is the time from which a new socket must read the history.
+//! Socket Mode. Each new socket first reads from the history what the one before may have missed.
 
 use std::ops::ControlFlow;
 
 use futures::{SinkExt, StreamExt};
-use resurgo_core::{
-    ingress::{Bot, HORIZON},
-    time::Time,
-};
+use resurgo_core::ingress::{Bot, HORIZON};
 use resurgo_service::{clock, failpoint};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,7 +19,8 @@ use tokio_tungstenite::{
 
 use super::{
     Slack, answer,
-    message::{self, Message, OVERLAP},
+    message::{Message, OVERLAP},
+    position::Position,
 };
 use crate::channels::{adapter::Failure, inbox::Inbox};
 
@@ -54,14 +52,15 @@ impl Slack {
 
     pub(super) async fn listen(&self, inbox: &mut Inbox) -> Result<(), Failure> {
         let bot = self.bot().await?;
-        let since = match inbox.rewind(&bot) {
-            Some(position) => message::time(&position).max(clock::now() - HORIZON),
+        let mut position = match inbox.rewind(&bot).and_then(|it| serde_json::from_str(&it).ok()) {
+            Some(position) => position,
             None => {
-                let now = clock::now();
-                inbox.commit(&bot, message::ts(now)).await?;
-                now
+                let mut position = Position::at(clock::now());
+                position.commit(inbox, &bot).await?;
+                position
             }
         };
+        position.advance(clock::now() - HORIZON);
         // The socket opens before the history is read, so that nothing falls between the two.
         let connecting = tokio_tungstenite::connect_async(self.socket_url().await?);
         let (socket, _) = timeout(self.http.timeout, connecting).await.map_err(|_| silent())??;
@@ -70,7 +69,7 @@ impl Slack {
         let (acknowledge, acknowledgements) = mpsc::unbounded_channel();
         tokio::select! {
             result = self.pump(socket, events, acknowledgements) => result,
-            result = self.store(inbox, &bot, since, waiting, acknowledge) => result,
+            result = self.store(inbox, &bot, position, waiting, acknowledge) => result,
         }
     }
 
@@ -116,20 +115,20 @@ impl Slack {
         &self,
         inbox: &mut Inbox,
         bot: &Bot,
-        mut since: Time,
+        mut position: Position,
         mut waiting: mpsc::Receiver<Envelope>,
         acknowledge: mpsc::UnboundedSender<Acknowledgement>,
     ) -> Result<(), Failure> {
         let opened = clock::now();
-        let problem = match self.backfill(inbox, bot, since).await {
+        let problem = match self.backfill(inbox, bot, &mut position).await {
             // An app that may not read the history still gets its events.
             Err(failure) if failure.is_refusal() => {
                 Some(format!("cannot fill gaps: {}", inbox.account.explain(&failure)))
             }
             result => result.map(|()| None)?,
         };
-        since = since.max(opened - OVERLAP);
-        inbox.commit(bot, message::ts(since)).await?;
+        position.advance(opened - OVERLAP);
+        position.commit(inbox, bot).await?;
         inbox.account.health.receiving(problem);
 
         let mut batch = Vec::new();
@@ -140,11 +139,11 @@ impl Slack {
                     && let Ok(message) = Message::deserialize(event)
                     && let Some(arrival) = message.arrival(channel, event["channel_type"] == "im")
                 {
-                    since = since.max(arrival.sent - OVERLAP);
-                    inbox.add(bot, arrival).await?;
+                    position.advance(arrival.sent - OVERLAP);
+                    position.add(inbox, bot, arrival).await?;
                 }
             }
-            inbox.commit(bot, message::ts(since)).await?;
+            position.commit(inbox, bot).await?;
             for envelope in batch.drain(..) {
                 let _ = acknowledge.send(envelope.acknowledgement);
             }
