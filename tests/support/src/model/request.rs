@@ -170,6 +170,9 @@ fn tool(json: &Value) -> Result<String> {
     let name = function_name(json)?;
     let schema = &json["function"]["parameters"];
     ensure!(schema["type"] == "object", "the schema of {name} does not describe an object");
+    ensure!(schema["properties"].is_object(), "the schema of {name} has no properties");
+    let combined = ["allOf", "anyOf", "oneOf"].iter().any(|key| schema.get(key).is_some());
+    ensure!(!combined, "the schema of {name} has alternatives at its top");
     Ok(name)
 }
 

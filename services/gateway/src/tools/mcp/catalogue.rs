@@ -15,7 +15,7 @@ use resurgo_service::{
 };
 use rmcp::model::Tool;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 
 use crate::{lock, tools::digest};
@@ -139,10 +139,7 @@ impl Shelf {
     }
 
     fn describe(&self, tool: &Tool) -> Option<Listed> {
-        let mut schema = tool.input_schema.as_ref().clone();
-        // Providers refuse the whole request over one schema that does not say this.
-        schema.entry("type").or_insert("object".into());
-        let mut schema = Value::Object(schema);
+        let mut schema = plain_object(tool.input_schema.as_ref().clone());
         schema.sort_all_objects();
         let parameters = self.redactor.redact(schema.to_string());
         let description = self.redactor.redact(tool.description.as_deref().unwrap_or("").into());
@@ -152,6 +149,19 @@ impl Shelf {
     }
 }
 
+/// Providers refuse the whole request over one schema that is not an object with properties, or
+/// that has alternatives at its top. The server still checks the arguments against its own.
+fn plain_object(mut schema: Map<String, Value>) -> Value {
+    let properties_of = |schema: &Value| schema["properties"].as_object().cloned();
+    let alternatives = ["allOf", "anyOf", "oneOf"].map(|keyword| schema.remove(keyword));
+    let mut schema = Value::Object(schema);
+    let parts = alternatives.iter().flatten().filter_map(Value::as_array).flatten();
+    let properties = parts.chain([&schema]).filter_map(properties_of).flatten().collect();
+    schema["properties"] = Value::Object(properties);
+    schema["type"] = "object".into();
+    schema
+}
+
 fn save(file: &Path, listing: &Listing) -> io::Result<()> {
     let folder = file.parent().unwrap_or(file);
     create_private_dir(folder)?;
@@ -159,4 +169,17 @@ fn save(file: &Path, listing: &Listing) -> io::Result<()> {
     fs::write(&draft, serde_json::to_vec(listing)?)?;
     draft.persist(file)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn alternatives_at_the_top_of_a_schema_become_its_properties() {
+        let variant = |name: &str| json!({ "properties": { name: {} }, "required": [name] });
+        let schema = json!({ "properties": { "a": {} }, "oneOf": [variant("b"), variant("c")] });
+        let plain = json!({ "type": "object", "properties": { "a": {}, "b": {}, "c": {} } });
+        assert_eq!(plain_object(serde_json::from_value(schema).unwrap()), plain);
+    }
 }
