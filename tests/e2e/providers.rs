@@ -1,9 +1,9 @@
 //! A provider that errors, stalls or cuts its stream, with and without a fallback.
 
 use anyhow::Result;
-use resurgo_proto::TurnStatus;
+use resurgo_proto::{Image, SendMessageRequest, TurnStatus};
 use resurgo_test_support::{
-    cluster::{Cluster, free_address},
+    cluster::{Cluster, free_address, request},
     model::{Answer, FakeModel, ModelRequest},
 };
 use serde_json::json;
@@ -98,5 +98,43 @@ async fn the_fallback_answers_whatever_fails_the_primary_and_no_text_is_doubled(
         (&usage["rows"][0]["model"], &usage["rows"][0]["calls"]),
         (&json!("spare"), &json!("7"))
     );
+    Ok(())
+}
+
+/// Only the model `spare` takes images.
+fn blind(request: &ModelRequest) -> Answer {
+    let has_images = request.messages.iter().any(|message| !message.images.is_empty());
+    match (has_images, request.model.as_str()) {
+        (true, "spare") => Answer::text("A cat."),
+        (true, _) if request.asks("slow") && request.attempt == 1 => Answer::default().held(),
+        (true, _) => Answer::error(500, "image input is not supported"),
+        (false, _) => Answer::text(&request.messages[0].text),
+    }
+}
+
+fn photo(text: &str) -> SendMessageRequest {
+    let images = vec![Image { media_type: "image/png".into(), data: "pixels".into() }];
+    SendMessageRequest { images, wait: true, ..request("s", text, "photo") }
+}
+
+#[tokio::test]
+async fn a_model_that_cannot_see_continues_a_session_with_images() -> Result<()> {
+    let model = FakeModel::start(blind).await?;
+    let cluster = Cluster::start(model.config() + &as_fallback(&model)).await?;
+    assert_eq!(cluster.client().call(photo("look")).await?.reply, "A cat.");
+    let reply = cluster.client().ask("s", "thanks", "").await?.reply;
+    assert!(reply.ends_with("look\n[The images of this message are left out.]"), "{reply}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_image_that_is_refused_after_a_restart_fails_only_its_own_turn() -> Result<()> {
+    let model = FakeModel::start(blind).await?;
+    let cluster = Cluster::start(model.config()).await?;
+    cluster.client().call(SendMessageRequest { wait: false, ..photo("slow") }).await?;
+    model.wait_for_count("slow", 1).await?;
+    cluster.gateway.restart().await?;
+    assert_eq!(cluster.client().insist(photo("slow")).await?.status(), TurnStatus::Failed);
+    assert_eq!(cluster.client().ask("s", "hello", "").await?.status(), TurnStatus::Completed);
     Ok(())
 }

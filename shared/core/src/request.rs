@@ -37,6 +37,30 @@ pub enum Message<'a> {
     },
 }
 
+impl<'a> Request<'a> {
+    /// The request without its signed reasoning and the images that have had their answer, if it
+    /// has any. A model that takes neither could otherwise never continue the session.
+    pub fn lightened(&self) -> Option<Self> {
+        let is_answer = |message: &Message<'_>| matches!(message, Message::Assistant { .. });
+        let last_answer = self.messages.iter().rposition(is_answer)?;
+        let mut messages = self.messages.clone();
+        for message in &mut messages[..=last_answer] {
+            match message {
+                Message::User { text, images } if !images.is_empty() => {
+                    *message = without_images(text);
+                }
+                Message::Assistant { response, replay_blocks }
+                    if !response.provider_blocks.is_empty() =>
+                {
+                    *replay_blocks = false;
+                }
+                _ => {}
+            }
+        }
+        (messages != self.messages).then_some(Self { setup: self.setup, messages })
+    }
+}
+
 /// What the model sees of a session during one turn.
 #[derive(Clone, Debug)]
 pub struct History<'a> {
@@ -70,10 +94,14 @@ impl<'a> History<'a> {
 
         for (index, entry) in self.entries.iter().copied().enumerate() {
             messages.extend(match &entry.body {
-                Some(Body::Input(input)) => Some(Message::User {
-                    text: input_text(input, Time(entry.time_ms), zone).into(),
-                    images: if self.failed_at_once(index) { &[] } else { &input.images },
-                }),
+                Some(Body::Input(input)) => {
+                    let text = input_text(input, Time(entry.time_ms), zone);
+                    Some(if !input.images.is_empty() && self.failed_unanswered(index) {
+                        without_images(&text)
+                    } else {
+                        Message::User { text: text.into(), images: &input.images }
+                    })
+                }
                 Some(Body::Response(response)) => {
                     calls = &response.calls;
                     let same_past =
@@ -98,9 +126,13 @@ impl<'a> History<'a> {
     }
 
     /// An image that a provider refuses would otherwise fail every later turn of its session.
-    fn failed_at_once(&self, input: usize) -> bool {
-        let next = self.entries.get(input + 1).and_then(|entry| entry.body.as_ref());
-        matches!(next, Some(Body::Notice(notice)) if notice.kind() == NoticeKind::Failure)
+    fn failed_unanswered(&self, input: usize) -> bool {
+        let failed = self.entries[input..].iter().find_map(|entry| match &entry.body {
+            Some(Body::Response(_)) => Some(false),
+            Some(Body::Notice(notice)) if notice.kind() == NoticeKind::Failure => Some(true),
+            _ => None,
+        });
+        failed.unwrap_or(false)
     }
 }
 
@@ -121,6 +153,11 @@ fn is_for_the_model(entry: &Entry) -> bool {
 /// Marked user text, because few models take a system message in mid-conversation.
 fn system(text: impl std::fmt::Display) -> Message<'static> {
     Message::User { text: format!("[System] {text}").into(), images: &[] }
+}
+
+fn without_images(text: &str) -> Message<'static> {
+    let text = format!("{text}\n[The images of this message are left out.]");
+    Message::User { text: text.into(), images: &[] }
 }
 
 fn summary_text(summary: &Summary) -> String {

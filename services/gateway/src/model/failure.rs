@@ -27,6 +27,8 @@ pub(super) enum Kind {
     Broken,
     Stalled,
     Overflow,
+    /// The server cannot take something that the request holds.
+    Invalid,
     /// The provider will not answer this request, however often it is asked.
     Refused,
     /// The answer is malformed, too large, or cut inside a call.
@@ -41,7 +43,7 @@ impl Kind {
             Self::Broken => "broken",
             Self::Stalled => "stalled",
             Self::Overflow => "context_overflow",
-            Self::Refused => "refused",
+            Self::Invalid | Self::Refused => "refused",
             Self::Unusable => "unusable",
         }
     }
@@ -114,9 +116,14 @@ fn classify(status: u64, body: &str) -> Kind {
     match status {
         // An empty account does not refill within a minute.
         429 if body.contains("insufficient_quota") => Kind::Refused,
+        // OpenAI's words for a request that alone is over the account's tokens a minute.
+        429 if body.contains("request too large") => Kind::Overflow,
         429 => Kind::RateLimited,
         413 => Kind::Overflow,
         _ if OVERFLOW_PHRASES.iter().any(|phrase| body.contains(phrase)) => Kind::Overflow,
+        400 | 415 | 422 => Kind::Invalid,
+        // Some servers answer so when their model cannot see.
+        404 | 500 if body.contains("image input") => Kind::Invalid,
         408 | 409 | 500.. => Kind::ServerError,
         _ => Kind::Refused,
     }
@@ -173,6 +180,8 @@ mod tests {
         assert_eq!(kind(529, ""), Kind::ServerError);
         assert_eq!(kind(429, "limit for this context length reached"), Kind::RateLimited);
         assert_eq!(kind(429, r#"{"error":{"code":"insufficient_quota"}}"#), Kind::Refused);
+        assert_eq!(kind(429, "Request too large for m on tokens per min (TPM)"), Kind::Overflow);
+        assert_eq!(kind(500, "image input is not supported"), Kind::Invalid);
         assert_eq!(kind(401, ""), Kind::Refused);
     }
 

@@ -114,7 +114,14 @@ impl Models {
         let mut reasons = Vec::new();
         let mut overflowed = false;
         for endpoint in self.in_order(model_override) {
-            let failure = match retries.call(endpoint, request, on_event).await {
+            let mut result = retries.call(endpoint, request, on_event).await;
+            if result.as_ref().is_err_and(|failure| failure.kind == Kind::Invalid)
+                && let Some(lighter) = request.lightened()
+            {
+                tracing::info!(model = endpoint.name(), "retrying without old images or reasoning");
+                result = Box::pin(retries.call(endpoint, &lighter, on_event)).await;
+            }
+            let failure = match result {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };

@@ -62,7 +62,10 @@ async fn any_history_goes_out_in_a_valid_cached_request() {
         "stream": true,
         "cache_control": cache,
         "system": [{ "type": "text", "text": "Be brief.", "cache_control": cache }],
-        "tools": [{ "name": "read", "description": "Reads.", "input_schema": schema() }],
+        "tools": [{
+            "name": "read", "description": "Reads.", "input_schema": schema(),
+            "eager_input_streaming": true,
+        }],
         "messages": [
             { "role": "user", "content": [
                 { "type": "image", "source": source },

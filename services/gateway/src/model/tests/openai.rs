@@ -86,7 +86,7 @@ async fn interleaved_calls_text_and_usage_are_assembled_and_reasoning_goes_back(
     assert_eq!(calls(&response), [("read", r#"{"path":1}"#), ("list", "{}")]);
     assert_eq!(response.usage, usage(9, 4, 2));
 
-    replay(&server.models, &response, true).await;
+    replay(&server.models, &response, false).await;
     assert_eq!(server.last().body["messages"][2]["reasoning_content"], "hm");
 }
 

@@ -154,6 +154,19 @@ async fn a_refusal_is_not_retried_and_shows_neither_key_nor_address() {
 }
 
 #[tokio::test]
+async fn an_invalid_request_is_repeated_once_and_only_if_it_has_blocks_to_leave_out() {
+    let server = fake([Answer::error(400, "Invalid `signature` in `thinking` block")]).await;
+    let models = alone(main_model(&server));
+    for (blocks, requests) in [("", 1), (r#"{"anthropic":[]}"#, 1 + 2)] {
+        let (text, provider_blocks) = ("hello".into(), blocks.into());
+        let response = &ModelResponse { text, provider_blocks, ..ModelResponse::default() };
+        let answer = Message::Assistant { response, replay_blocks: true };
+        ask(&models, vec![user("hi"), answer, user("more")]).await.unwrap_err();
+        assert_eq!(asked(&server).len(), requests);
+    }
+}
+
+#[tokio::test]
 async fn a_check_tells_a_live_server_from_a_dead_one_without_a_call() {
     let server = FakeModel::echo().await.unwrap();
     // Bound but not listening, so that connections are refused.

@@ -45,6 +45,7 @@ impl Wire for Anthropic {
                 name: &tool.name,
                 description: &tool.description,
                 input_schema: schema(tool)?,
+                eager_input_streaming: true,
             })
         });
         Preamble::new(setup, prompt, tools.collect::<serde_json::Result<Vec<_>>>()?)
@@ -117,6 +118,8 @@ struct Tool<'a> {
     name: &'a str,
     description: &'a str,
     input_schema: &'a RawValue,
+    /// Otherwise each argument is held back until it is whole, and a long one looks like a stall.
+    eager_input_streaming: bool,
 }
 
 #[derive(Serialize)]

@@ -21,11 +21,13 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// A response's blocks, if they still hold and this model wrote them.
+    /// A response's blocks, if this model wrote them and they still hold. Unsigned reasoning always
+    /// does, and some servers refuse a call that comes back without it.
     pub(super) fn blocks(&self, response: &ModelResponse, replay: bool) -> Option<Blocks> {
         let blocks = &response.provider_blocks;
-        let valid = replay && !blocks.is_empty() && response.model == self.model.name;
-        valid.then(|| serde_json::from_slice(blocks).ok())?
+        let own = !blocks.is_empty() && response.model == self.model.name;
+        let blocks = own.then(|| serde_json::from_slice(blocks).ok())??;
+        (replay || matches!(blocks, Blocks::Reasoning(_))).then_some(blocks)
     }
 }
 
