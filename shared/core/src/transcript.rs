@@ -22,7 +22,7 @@ impl Transcript {
         self.extend(std::mem::take(&mut dispatch.entries));
     }
 
-    pub fn raise_floor(&mut self, floor: u64) {
+    fn raise_floor(&mut self, floor: u64) {
         self.floor = self.floor.max(floor);
         self.entries.drain(..self.entries.partition_point(|entry| entry.number < self.floor));
     }
