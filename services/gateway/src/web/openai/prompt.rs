@@ -33,6 +33,7 @@ enum Content {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part {
     Text { text: String },
+    Refusal { refusal: String },
     ImageUrl { image_url: ImageUrl },
 }
 
@@ -88,7 +89,7 @@ impl Message {
         let mut texts = Vec::new();
         for part in parts {
             match part {
-                Part::Text { text } => texts.push(text),
+                Part::Text { text } | Part::Refusal { refusal: text } => texts.push(text),
                 Part::ImageUrl { image_url } => images.push(image_url.decode()?),
             }
         }
@@ -136,6 +137,16 @@ mod tests {
         assert_eq!(text(&TALK, true).unwrap(), format!("{start}{history}\nc\n\nd"));
         assert_eq!(text(&TALK, false).unwrap(), format!("{start}\nc\n\nd"));
         assert_eq!(text(&TALK[1..4], false).unwrap(), "c");
+    }
+
+    #[test]
+    fn another_models_refusal_in_the_history_is_text() {
+        let messages = json!([
+            { "role": "assistant", "content": [{ "type": "refusal", "refusal": "I cannot." }] },
+            { "role": "user", "content": "Can you?" },
+        ]);
+        let (text, _) = read(serde_json::from_value(messages).unwrap(), true).unwrap();
+        assert!(text.contains("I cannot."));
     }
 
     #[test]
