@@ -16,7 +16,7 @@ use agent_client_protocol::{
     },
 };
 use anyhow::{Context, Result};
-use resurgo_proto::SessionState;
+use resurgo_proto::{AddScheduleRequest, SessionState};
 use resurgo_test_support::{
     cluster::Cluster,
     wait::{in_time, until},
@@ -179,6 +179,43 @@ async fn cancelling_stops_the_model_call_and_leaves_the_session_usable() -> Resu
     assert_eq!(turn.await??, StopReason::Cancelled);
     model.wait_for("the call to be dropped", |ledger| ledger.open == 0).await?;
     assert_eq!(editor.prompt(&session, "hello").await??, StopReason::EndTurn);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_prompt_that_is_cancelled_during_an_outage_ends_at_once_and_is_never_sent() -> Result<()>
+{
+    let model = scripted_model().await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let editor = Editor::open(&cluster, PermissionOptionKind::RejectOnce).await?;
+    let session = editor.new_session(&cluster).await?;
+    cluster.gateway.kill().await?;
+    let turn = editor.prompt(&session, "never mind");
+    editor.agent.send_notification(CancelNotification::new(session.clone()))?;
+    assert_eq!(turn.await??, StopReason::Cancelled);
+
+    cluster.gateway.start().await?;
+    editor.prompt(&session, "hello").await??;
+    assert_eq!(cluster.client().explain(&session.0).await?.turns.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_report_in_the_middle_of_an_answer_does_not_cut_it_off() -> Result<()> {
+    let model = scripted_model().await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let editor = Editor::open(&cluster, PermissionOptionKind::RejectOnce).await?;
+    let turn = editor.prompt(&SessionId::new("s"), "a story");
+    editor.wait_to_see("Once upon a time,").await?;
+    let [session, message, at] = ["s", "news", "in 1s"].map(String::from);
+    let job = AddScheduleRequest { session, message, at, ..Default::default() };
+    cluster.admin().add_schedule(job).await?;
+    editor.wait_to_see("news").await?;
+
+    model.release();
+    assert_eq!(turn.await??, StopReason::EndTurn);
+    let screen = editor.screen();
+    assert!(screen.matches("Once").count() == 1 && screen.ends_with("the end."), "{screen}");
     Ok(())
 }
 

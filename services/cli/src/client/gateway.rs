@@ -10,9 +10,9 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
-use resurgo_core::limits::FRAME_BYTES;
+use resurgo_core::{journal::is_settled, limits::FRAME_BYTES};
 use resurgo_proto::{
-    ListEntriesRequest, ListEntriesResponse, SendMessageRequest, SendMessageResponse, TurnStatus,
+    ListEntriesRequest, ListEntriesResponse, SendMessageRequest, SendMessageResponse,
     chat_service_client::ChatServiceClient,
 };
 use resurgo_service::{auth::Bearer, client::Authorized, status::from_status};
@@ -47,11 +47,6 @@ pub(crate) fn message(session: &str, text: impl Into<String>) -> SendMessageRequ
 pub(crate) fn newest(session: &str, count: u32) -> ListEntriesRequest {
     let session = session.to_owned();
     ListEntriesRequest { session, page_size: count, newest: true, ..Default::default() }
-}
-
-fn has_settled(status: TurnStatus) -> bool {
-    use TurnStatus::{Interrupted, Queued, Running, Waiting};
-    !matches!(status, Queued | Running | Waiting | Interrupted)
 }
 
 /// The connection failed, or the service asked for a retry.
@@ -101,7 +96,7 @@ impl Gateway {
     ) -> anyhow::Result<SendMessageResponse> {
         let duplicate = accepted.duplicate;
         let mut latest = accepted;
-        while !has_settled(latest.status()) {
+        while !is_settled(latest.status()) {
             let waiting = SendMessageRequest { wait: true, ..request.clone() };
             latest = match self.chat().send_message(waiting).await {
                 Err(status) if is_transient(&status) => {

@@ -95,8 +95,12 @@ impl Session {
         request: SendMessageRequest,
         cancelled: &CancellationToken,
     ) -> anyhow::Result<StopReason> {
-        let (mut conversation, recap) =
-            Conversation::join(&self.gateway, &self.id.0, RECAP).await?;
+        // This waits out an outage, and a prompt that is cancelled meanwhile must never be sent.
+        let joining = Conversation::join(&self.gateway, &self.id.0, RECAP);
+        let Some(joined) = cancelled.run_until_cancelled(joining).await else {
+            return Ok(StopReason::Cancelled);
+        };
+        let (mut conversation, recap) = joined?;
         let is_command = Control::parse(&request.text).is_some();
         conversation.send(request).await?;
         let mut streamed = String::new();
@@ -150,6 +154,9 @@ impl Session {
             Some(Body::Response(response)) if response.text.starts_with(streamed.as_str()) => {
                 response.text.drain(..std::mem::take(streamed).len());
             }
+            // News from other work can arrive in the middle of a response, and does not end it.
+            Some(Body::Notice(notice))
+                if matches!(notice.kind(), NoticeKind::Report | NoticeKind::Evidence) => {}
             _ => self.retract(streamed)?,
         }
         translate::updates(&entry).into_iter().try_for_each(|update| self.tell(update))
