@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use resurgo_proto::{
-    Bytes, CallOutcome, Entry, HookCall, Intent, ModelResponse, Source, ToolCall, entry::Body,
-    write,
+    Bytes, CallOutcome, Entry, HookCall, Intent, ModelResponse, ToolCall, entry::Body, write,
 };
 
 use crate::{
@@ -59,11 +58,6 @@ fn step_of_call(open: &OpenCall, progress: &Progress, authority: Authority<'_>) 
     // A turn that waits gives up its gateway, and a script cannot move with it.
     if progress.live_run.is_some() && (must_ask || verdict.runner == Runner::Durable) {
         return refuse("A script is still running. Call `code_wait` first.".to_owned());
-    }
-    if must_ask && authority.claim.source() == Source::Standalone {
-        return refuse(
-            "This call needs approval, which only works through the gateway.".to_owned(),
-        );
     }
 
     if must_ask {

@@ -85,6 +85,18 @@ async fn after_a_server_hangs_dies_or_prints_rubbish_the_model_cannot_repeat_the
 }
 
 #[tokio::test]
+async fn a_call_that_times_out_in_a_script_cannot_be_repeated_after_code_wait() -> Result<()> {
+    let shop = FakeMcp::new()?;
+    let rig = Rig::start(&format!("{}{ALLOW}timeout = \"4s\"", shop.config())).await?;
+    let script = ("code_exec", json!({ "code": "await tools.shop__slow()" }));
+    let results = rig.results(&plan(&[script, call("code_wait"), call("shop__slow")])).await?;
+    assert_says(&results[..2].concat(), "One of the script's calls may have run");
+    assert_says(&results[2], "is refused");
+    assert_eq!(shop.calls().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_model_that_retries_a_replay_safe_call_retries_it_under_the_same_id() -> Result<()> {
     let shop = FakeMcp::new()?;
     let config = format!("{}{ALLOW}replay_safe = [\"die\", \"ok\"]", shop.config());

@@ -79,18 +79,19 @@ impl Run {
         let output = match Builtin::named(&call.name) {
             Some(Builtin::CodeExec) => lost.run_until_cancelled(self.start_script(call)).await,
             Some(Builtin::CodeWait) => lost.run_until_cancelled(self.await_script(call)).await,
-            _ if call.replay_safe || lost.is_cancelled() => self
-                .while_owned(act(&self.agent, &self.claim, &call.name, &call.arguments, &id))
-                .await
-                .ok(),
+            _ if call.replay_safe || lost.is_cancelled() => {
+                let acting = act(&self.agent, &self.claim, &call.name, &call.arguments, &id);
+                self.while_owned(acting).await.ok().map(|output| match output {
+                    // Making it again is safe, so the doubt need not restrict the turn.
+                    Output::MayHaveRun(text) => Output::Failed(text),
+                    known => known,
+                })
+            }
             // An effect cannot be called back, so it is seen through: its result is worth knowing.
             _ => Some(act(&self.agent, &self.claim, &call.name, &call.arguments, &id).await),
         };
         failpoint!("gateway.after_{kind}_tool");
-        let output = match output.ok_or(Exit::Released)? {
-            Output::MayHaveRun(text) if call.replay_safe => Output::Failed(text),
-            output => output,
-        };
+        let output = output.ok_or(Exit::Released)?;
         let mut result = output.into_result(call.id.clone(), &self.agent.redactor);
         result.live_run = self.script.as_ref().map(|script| script.live.clone());
 
@@ -152,22 +153,20 @@ impl Run {
                 "That script is not running: it has ended, or a restart ended it.".into(),
             );
         };
-        match script.run.wait(up_to).await {
-            Some(Output::Done(text) | Output::Failed(text))
-                if script.uncertain.load(Ordering::Relaxed) =>
-            {
+        let ended = script.run.wait(up_to).await;
+        let uncertain = script.uncertain.load(Ordering::Relaxed);
+        let output = ended.unwrap_or_else(|| {
+            let run_id = &self.script.insert(script).live.run_id;
+            Output::Done(format!(
+                "Still running. Call `code_wait` with run_id \"{run_id}\"; if you reply first, the \
+                 script is cut short."
+            ))
+        });
+        match output {
+            Output::Done(text) | Output::Failed(text) if uncertain => {
                 Output::MayHaveRun(format!("One of the script's calls may have run.\n{text}"))
             }
-            Some(output) => output,
-            None => {
-                let text = format!(
-                    "Still running. Call `code_wait` with run_id \"{}\"; if you reply first, the \
-                     script is cut short.",
-                    script.live.run_id
-                );
-                self.script = Some(script);
-                Output::Done(text)
-            }
+            output => output,
         }
     }
 }
