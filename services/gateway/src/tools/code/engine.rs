@@ -1,6 +1,7 @@
 //! The JavaScript side of a run. It has a thread to itself, and talks only through channels.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     sync::{Arc, Mutex, mpsc::Receiver},
     time::Duration,
 };
@@ -22,6 +23,7 @@ pub(super) const THREAD_STACK_BYTES: usize = 8 * MIB;
 const CALLS_AT_ONCE: usize = 16;
 const CALLS_A_RUN: u32 = 1000;
 const MESSAGE_BYTES: usize = 800;
+const REJECTIONS_KEPT: usize = 32;
 
 pub(super) struct Call {
     pub(super) id: u32,
@@ -74,6 +76,7 @@ impl Engine {
         runtime.set_max_stack_size(SCRIPT_STACK_BYTES);
         let context = Context::full(&runtime)?;
         interrupt_on(self.stop.clone(), &context);
+        let unhandled = track_rejections(&runtime);
         context.with(|ctx| {
             let console = self.console.clone();
             let print = Function::new(ctx.clone(), move |line: String| print(&console, &line))?;
@@ -84,7 +87,11 @@ impl Engine {
                 ScriptError::Threw(_) => describe(ctx.catch(), &show),
                 other => other,
             })
-        })
+        })?;
+        for (_, message) in lock(&unhandled).iter() {
+            print(&self.console, &format!("[An error that the script did not await: {message}]"));
+        }
+        Ok(())
     }
 
     fn evaluate<'js>(
@@ -156,6 +163,27 @@ fn interrupt_on(stop: CancellationToken, context: &Context) {
     })));
 }
 
+/// The errors that nothing has caught so far, each under its promise's identity. Without these, a
+/// call that lacks its `await` would fail in silence.
+fn track_rejections(runtime: &Runtime) -> Arc<Mutex<Vec<(u64, String)>>> {
+    let unhandled = Arc::<Mutex<Vec<_>>>::default();
+    let (kept, identities) = (unhandled.clone(), RandomState::new());
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(
+        move |_, promise, reason, caught| {
+            // Before the lock, since reading a message can run the script's own code.
+            let message =
+                reason.as_exception().and_then(|error| error.message()).unwrap_or_default();
+            let (mut kept, promise) = (lock(&kept), identities.hash_one(promise));
+            if !caught && kept.len() < REJECTIONS_KEPT {
+                kept.push((promise, clip(&message, MESSAGE_BYTES).to_owned()));
+            } else if caught && let Some(index) = kept.iter().rposition(|(it, _)| *it == promise) {
+                kept.remove(index);
+            }
+        },
+    )));
+    unhandled
+}
+
 fn cancelled() -> ScriptError {
     ScriptError::Engine("it was cancelled".into())
 }
@@ -168,7 +196,8 @@ fn print(console: &Mutex<Capture>, line: &str) {
 
 fn describe<'js>(thrown: Value<'js>, show: &Function<'js>) -> ScriptError {
     let stack = thrown.as_exception().and_then(|exception| exception.stack()).unwrap_or_default();
-    let place = stack.lines().find(|frame| frame.contains("script:")).unwrap_or_default().trim();
+    let in_script = |frame: &&str| frame.split([' ', '(']).any(|word| word.starts_with("script:"));
+    let place = stack.lines().find(in_script).unwrap_or_default().trim();
     // With no memory left even for an error, the engine throws null, and nothing can be shown.
     match show.call::<_, String>((thrown,)).as_deref() {
         Ok("InternalError: out of memory" | "null") | Err(_) => ScriptError::Memory,

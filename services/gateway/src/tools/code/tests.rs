@@ -33,6 +33,20 @@ async fn a_script_awaits_tools_prints_and_returns() {
 }
 
 #[tokio::test]
+async fn an_error_is_shown_though_nothing_awaits_it_and_not_if_it_is_caught_late() {
+    let shown = "saved\n[An error that the script did not await: no other]";
+    for (code, expected) in [
+        ("tools.other(); return 'saved'", shown),
+        ("async function main() { await tools.other() }; main(); return 'saved'", shown),
+        ("const late = tools.other(); await tools.echo(); return late.catch(() => 1)", "1"),
+    ] {
+        assert_eq!(output_of(code).await, Output::Done(expected.into()), "{code}");
+    }
+    let awaited = output_of("await tools.other()").await;
+    assert_eq!(awaited, Output::Failed("The script threw Error: no other".into()));
+}
+
+#[tokio::test]
 async fn a_script_has_no_io_of_its_own() {
     let code = "return ['require', 'process', 'fetch', 'std', 'os'].filter(n => n in globalThis)";
     assert_eq!(output_of(code).await, Output::Done("[]".into()));

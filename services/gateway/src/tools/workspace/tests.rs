@@ -115,6 +115,7 @@ async fn bad_calls_name_their_fault() {
     files.fails("read_file", json!({"path": "f", "offset": 9}), "only 1 lines").await;
     files.fails("search_files", json!({"pattern": "("}), "regular expression").await;
     files.fails("write_file", aimed_at(identity::FILE), "reserved").await;
+    files.fails("write_file", aimed_at("new/"), "is a folder").await;
     files.fails("move_file", json!({}), "no file tool").await;
 }
 

@@ -30,6 +30,9 @@ pub(super) struct EditFile {
 
 impl Root {
     pub(super) fn write_file(&self, request: WriteFile) -> Result<String, FileError> {
+        if request.path.ends_with('/') {
+            return Err(FileError::Folder);
+        }
         self.replace(&self.relative(&request.path), &request.content)?;
         Ok(format!("Wrote {} bytes to {}.", request.content.len(), request.path))
     }
