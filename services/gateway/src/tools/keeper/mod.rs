@@ -37,7 +37,8 @@ use crate::lock;
 
 /// How often a keeper that somebody else started is looked at, and a keeper looks for a cancel.
 const POLL: Duration = Duration::from_millis(50);
-/// Also the wait before the first pruning, so that outcomes are reported first after any outage.
+/// The first pruning waits as long after the first task, which shows that a coordinator is there.
+/// After any outage, old outcomes are thus reported before their records go.
 const PRUNE_EVERY: Duration = Duration::from_mins(10);
 /// Names this very program, even after an update has replaced or removed its file.
 const THIS_PROGRAM: &str = "/proc/self/exe";
@@ -59,7 +60,7 @@ struct Shared {
     redactor: Redactor,
     id: String,
     program: PathBuf,
-    pruned: Mutex<Instant>,
+    pruned: Mutex<Option<Instant>>,
 }
 
 impl Keepers {
@@ -76,7 +77,7 @@ impl Keepers {
         let id = create_private_dir(folder)
             .and_then(|()| identity::of(folder))
             .map_err(|cause| KeepersError { path: folder.clone(), cause })?;
-        let pruned = Mutex::new(Instant::now());
+        let pruned = Mutex::default();
         Ok(Self(Arc::new(Shared { config: config.clone(), redactor, id, program, pruned })))
     }
 
@@ -149,8 +150,8 @@ impl Keepers {
 
     fn prune_if_due(&self) {
         let mut pruned = lock(&self.0.pruned);
-        if pruned.elapsed() > PRUNE_EVERY {
-            *pruned = Instant::now();
+        if pruned.get_or_insert_with(Instant::now).elapsed() > PRUNE_EVERY {
+            *pruned = Some(Instant::now());
             let folder = self.0.config.keeper_dir.clone();
             spawn_blocking(move || {
                 if let Err(error) = record::prune(&folder, SystemTime::now()) {
