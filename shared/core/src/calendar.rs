@@ -137,12 +137,13 @@ fn parse_interval(text: &str) -> Result<Duration, Refused> {
 }
 
 fn parse_time(text: &str, zone: &TimeZone, now: Time) -> Result<Time, Refused> {
+    let (time, zone) = split_off_zone(text).unwrap_or((text, zone.clone()));
     let absolute = || {
-        let local = || zone.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
-        text.parse::<Timestamp>().ok().or_else(local).map(Time::from)
+        let local = || zone.to_timestamp(time.parse::<civil::DateTime>().ok()?).ok();
+        time.parse::<Timestamp>().ok().or_else(local).map(Time::from)
     };
-    let relative = || parse_duration(text).map(|delay| now + delay);
-    absolute().or_else(|| parse_clock_time(text, zone, now)).or_else(relative).ok_or_else(|| {
+    let relative = || parse_duration(time).map(|delay| now + delay);
+    absolute().or_else(|| parse_clock_time(time, &zone, now)).or_else(relative).ok_or_else(|| {
         Refused::invalid(format!(
             "{:?} is no time; write it like 2030-01-31 09:00, 17:30, tomorrow 9am or in 2h",
             clip(text, 80)
@@ -150,16 +151,23 @@ fn parse_time(text: &str, zone: &TimeZone, now: Time) -> Result<Time, Refused> {
     })
 }
 
+/// A time may end in its own zone, as in `09:00 UTC` or `09:00[Asia/Tokyo]`.
+fn split_off_zone(text: &str) -> Option<(&str, TimeZone)> {
+    let (time, name) = text.rsplit_once([' ', '['])?;
+    Some((time.trim_end(), time_zone(name.trim_end_matches(']')).ok()?))
+}
+
 /// A time of day, which means its next occurrence unless a day is named.
 fn parse_clock_time(text: &str, zone: &TimeZone, now: Time) -> Option<Time> {
     let text = text.to_lowercase();
-    let words = Vec::from_iter(text.split_whitespace().filter(|word| !["at", "on"].contains(word)));
+    let mut words =
+        Vec::from_iter(text.split_whitespace().filter(|word| !["at", "on"].contains(word)));
     let today = zone.to_datetime(now.timestamp()).date();
-    let (days, clock) = match named_days(words.first()?, today) {
-        Some(days) => (days, words[1..].concat()),
-        None => (vec![today, today.tomorrow().ok()?], words.concat()),
+    let days = match words.iter().position(|word| named_days(word, today).is_some()) {
+        Some(index) => named_days(words.remove(index), today)?,
+        None => vec![today, today.tomorrow().ok()?],
     };
-    let clock = clock.replace("noon", "12:00").replace("midnight", "0:00");
+    let clock = words.concat().replace("noon", "12:00").replace("midnight", "0:00");
     let formats = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I%p"];
     let clock = formats.iter().find_map(|format| civil::Time::strptime(format, &clock).ok())?;
     let on_day = |day: civil::Date| zone.to_timestamp(day.to_datetime(clock)).ok();
@@ -256,6 +264,9 @@ mod tests {
         for (text, expected) in [
             ("2027-01-03 09:00", "2027-01-03T08:00Z"),
             ("2027-01-03T09:00:00Z", "2027-01-03T09:00Z"),
+            ("2027-01-03T09:00[America/New_York]", "2027-01-03T14:00Z"),
+            ("2027-01-03 09:00:00 UTC", "2027-01-03T09:00Z"),
+            ("9am tomorrow Asia/Tokyo", "2027-01-03T00:00Z"),
             ("17:30", "2027-01-02T16:30Z"),
             ("9:05", "2027-01-03T08:05Z"),
             ("Tomorrow at 3 PM", "2027-01-03T14:00Z"),
