@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use resurgo_core::catalog::Builtin;
+
 use super::{Config, ConfigError, ModelConfig, patch::PATCHABLE};
 
 type Checked = Result<(), ConfigError>;
@@ -108,6 +110,15 @@ impl Config {
                 PATCHABLE.join(", ")
             );
             return Err(self.source.blame("tools.config_allow", &problem));
+        }
+        for tool in &self.tools.guest {
+            let served = tool.split_once("__").is_some_and(|(name, _)| self.mcp.contains_key(name));
+            let problem = format!(
+                "lists {tool:?}, which is no tool; write SERVER__TOOL for one of an [mcp.SERVER], \
+                 or choose from {}",
+                Builtin::ALL.map(Builtin::name).join(", ")
+            );
+            self.require(served || Builtin::named(tool).is_some(), "tools.guest", &problem)?;
         }
         for (name, server) in &self.mcp {
             let table = format!("mcp.{name}");

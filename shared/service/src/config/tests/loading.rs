@@ -122,6 +122,15 @@ fn the_agent_can_never_be_allowed_to_change_what_guards_it() {
 }
 
 #[test]
+fn a_guest_tool_must_be_built_in_or_belong_to_a_server() {
+    let guest = |tool| load(&format!("mcp.wiki.command = 'w'\ntools.guest = ['{tool}']"), &[]);
+    assert!(guest("read_file").is_ok() && guest("wiki__search").is_ok());
+    for tool in ["readfile", "search", "shop__search", "*"] {
+        assert_says(guest(tool), &["tools.guest", tool, "read_file"]);
+    }
+}
+
+#[test]
 fn secrets_stay_out_of_errors_and_debug_output_and_are_redacted() {
     for text in ["coordinator.database_url = 'canary", "model.api_key_env = 'sk-canary'"] {
         assert!(!assert_says(load(text, &[]), &["line 1"]).contains("canary"));
