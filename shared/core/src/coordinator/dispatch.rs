@@ -8,7 +8,7 @@ use super::{Coordinator, boots::Boot, timers::Timer};
 use crate::{
     budget::{Trial, wave_size},
     claim,
-    ids::{BootId, Epoch, TurnId},
+    ids::{BootId, Epoch, TaskId, TurnId},
     settings::Settings,
     state::{Turn, TurnState},
 };
@@ -156,6 +156,8 @@ impl Coordinator {
         let turn = self.turn_mut(id);
         turn.hooked |= hooked && turn.epoch == Epoch(0);
         turn.epoch.raise();
+        let run = TaskId(turn.claim.run);
+        self.mark_running(run);
         self.set_state(id, TurnState::Owned { boot, trial });
         if trial == Some(Trial::InWave) {
             self.lanes.wave.insert(id);

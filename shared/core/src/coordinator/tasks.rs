@@ -20,13 +20,14 @@ impl Coordinator {
         work: Work,
         label: &str,
     ) -> Task {
+        let is_command = matches!(work, Work::Command { .. });
         Task {
             id: TaskId(self.new_id()),
             session,
             claim,
             work,
             label: excerpt(label),
-            state: TaskState::Running,
+            state: if is_command { TaskState::Running } else { TaskState::Queued },
             cancel: None,
             detail: String::new(),
             created_at: self.now,
@@ -46,6 +47,14 @@ impl Coordinator {
         self.batch.changes.tasks.insert(id, task.clone());
         self.index_task(task);
         id
+    }
+
+    /// A subagent or cron run is queued until a gateway has its first turn.
+    pub(super) fn mark_running(&mut self, run: TaskId) {
+        if let Some(task) = self.tasks.get_mut(&run).filter(|it| it.state == TaskState::Queued) {
+            task.state = TaskState::Running;
+            self.batch.changes.tasks.insert(run, task.clone());
+        }
     }
 
     pub(super) fn index_task(&mut self, task: Task) {

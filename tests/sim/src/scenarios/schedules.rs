@@ -127,3 +127,18 @@ fn a_run_that_outlasts_its_interval_is_never_overlapped() {
     assert_eq!(world.runs(), [Running, Skipped, Skipped]);
     world.finish_without_jobs();
 }
+
+#[test]
+fn a_run_is_queued_until_a_gateway_takes_it() {
+    let mut world = World::without_gateway();
+    world.schedule(|job| job.every = "1h".to_owned(), vec![Act::Think(5 * SECOND)]);
+    let job = *world.store.schedules.keys().next().unwrap();
+    world.operate(Operation::ChangeSchedule(job, ScheduleChange::Run));
+    world.run_for(SECOND);
+    world.crash_coordinator(SECOND);
+    world.run_for(5 * SECOND);
+    assert_eq!(world.runs(), [TaskState::Queued]);
+    let world = world.and_gateway(Host::default());
+    assert_eq!(world.runs(), [TaskState::Running]);
+    world.finish_without_jobs();
+}
