@@ -35,6 +35,13 @@ pub async fn run_local(
             Err(Refused::new(ErrorReason::GatewayRestarting, "a signal has ended the turn"))
         }
     };
+    let link = boot.readiness.get();
     boot.leave().await;
-    Ok(response?)
+    match (response, link) {
+        // No `/readyz` and no status would show why this boot was turned away.
+        (Err(Refused { reason: reason @ ErrorReason::CoordinatorUnavailable, .. }), Err(why)) => {
+            Err(Refused::new(reason, why).into())
+        }
+        (response, _) => Ok(response?),
+    }
 }

@@ -92,6 +92,7 @@ impl Work {
         lock(&self.state).held.offer_task(task, |task| {
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let report = agent.keepers.run(&task).await;
+                agent.workspace.restore_id();
                 let state = report.state();
                 let committed = agent.link.call(command::Body::TaskReport(report));
                 // In a task of its own, because the reply ends this one.

@@ -93,3 +93,12 @@ async fn a_local_turn_neither_waits_for_an_approval_nor_restarts_a_gateway() -> 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_local_turn_that_the_coordinator_turns_away_says_why() -> Result<()> {
+    let cluster = Cluster::start("").await?;
+    cluster.configure("[gateway]\ncoordinator_wait = '2s'\n[tools]\nworkspace = 'other'")?;
+    let refusal = cluster.try_cli(&["send", "--local", "hi"]).await?.stderr;
+    assert!(refusal.contains("share one `tools.workspace`"), "{refusal}");
+    Ok(())
+}

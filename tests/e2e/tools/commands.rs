@@ -33,6 +33,13 @@ async fn a_command_outlives_its_gateway_and_the_model_gets_its_real_output() -> 
 }
 
 #[tokio::test]
+async fn a_command_that_empties_the_workspace_does_not_lock_other_gateways_out() -> Result<()> {
+    let rig = Rig::start(EXEC).await?;
+    assert_eq!(rig.results(&plan(&[exec("rm .resurgo-id")])).await?, ["[exit status: 0]"]);
+    rig.cluster.another_gateway("b").start().await
+}
+
+#[tokio::test]
 async fn a_command_that_ends_while_both_services_are_dead_still_gives_its_output() -> Result<()> {
     let rig = Rig::start(EXEC).await?;
     let (turn, keeper) = begin_counting(&rig).await?;

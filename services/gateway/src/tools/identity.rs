@@ -14,6 +14,11 @@ pub(super) const FILE: &str = ".resurgo-id";
 
 /// Reads the identity of `folder`, and makes one if it has none.
 pub(super) fn of(folder: &Path) -> io::Result<String> {
+    of_or(folder, format!("{:032x}", rand::random::<u128>()))
+}
+
+/// Reads the identity of `folder`, and gives it `id` if it has none.
+pub(super) fn of_or(folder: &Path, id: String) -> io::Result<String> {
     let path = folder.join(FILE);
     if let Ok(Some(id)) = open(&path, OFlags::RDONLY).and_then(|file| read(&file)) {
         return Ok(id);
@@ -23,7 +28,6 @@ pub(super) fn of(folder: &Path) -> io::Result<String> {
     if let Some(id) = read(&file)? {
         return Ok(id);
     }
-    let id = format!("{:032x}", rand::random::<u128>());
     file.write_all(id.as_bytes())?;
     file.sync_all()?;
     File::open(folder)?.sync_all()?;

@@ -62,6 +62,14 @@ impl Workspace {
         &self.0.id
     }
 
+    /// A command such as `git clean` removes the identity, and the next gateway would then take this
+    /// folder for another.
+    pub fn restore_id(&self) {
+        if let Err(error) = identity::of_or(&self.0.path, self.0.id.clone()) {
+            tracing::warn!(%error, "cannot restore the workspace's {}", identity::FILE);
+        }
+    }
+
     pub fn path(&self) -> &Path {
         &self.0.path
     }
