@@ -94,7 +94,8 @@ impl Connection {
         };
         match (&self.child, &error) {
             (Some(child), McpError::Broke(_)) => Err(child.explain(error).await),
-            _ => Err(error),
+            (Some(_), _) => Err(error),
+            (None, _) => Err(error.over_http()),
         }
     }
 }

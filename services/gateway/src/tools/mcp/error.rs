@@ -4,7 +4,7 @@ use std::{error::Error, iter, time::Duration};
 
 use resurgo_core::limits::{KIB, clip};
 use rmcp::{
-    ServiceError, service::ClientInitializeError,
+    ServiceError, model::ErrorCode, service::ClientInitializeError,
     transport::streamable_http_client::StreamableHttpError,
 };
 
@@ -17,8 +17,10 @@ pub(super) enum McpError {
     NoSuchTool(String),
     #[error("has no tool {0:?}, which the config lists under `allow` or `replay_safe`")]
     Misconfigured(String),
-    #[error("answered with an error: {0}")]
-    Refused(String),
+    #[error("answered with an error: {1}")]
+    Refused(ErrorCode, String),
+    #[error("answered with an error, so the next call opens a new session: {0}")]
+    SessionInDoubt(String),
     #[error("did not take the call, which can be made again: {0}")]
     NotTaken(String),
     #[error("asked for more input or made a task of the call, which is not supported")]
@@ -39,7 +41,23 @@ impl McpError {
     }
 
     pub(super) fn spoils_connection(&self) -> bool {
-        matches!(self, Self::NotTaken(_) | Self::TimedOut(_) | Self::Broke(_))
+        matches!(
+            self,
+            Self::SessionInDoubt(_) | Self::NotTaken(_) | Self::TimedOut(_) | Self::Broke(_)
+        )
+    }
+
+    /// The client library drops the HTTP status of an answer whose body is a JSON-RPC error, so
+    /// only the error's code tells a 500, or the 400 of a server that has forgotten the session.
+    pub(super) fn over_http(self) -> Self {
+        const SERVER_ERROR: ErrorCode = ErrorCode(-32000);
+        match self {
+            Self::Refused(ErrorCode::INTERNAL_ERROR, message) => Self::Broke(message),
+            Self::Refused(ErrorCode::INVALID_REQUEST | SERVER_ERROR, message) => {
+                Self::SessionInDoubt(message)
+            }
+            other => other,
+        }
     }
 
     /// Adds what a child process has printed, where that may explain the failure.
@@ -54,7 +72,9 @@ impl McpError {
 impl From<ServiceError> for McpError {
     fn from(error: ServiceError) -> Self {
         match &error {
-            ServiceError::McpError(answer) => Self::Refused(answer.message.to_string()),
+            ServiceError::McpError(answer) => {
+                Self::Refused(answer.code, answer.message.to_string())
+            }
             ServiceError::TransportSend(send) if never_arrived(&*send.error) => {
                 Self::NotTaken(root_cause(&*send.error))
             }

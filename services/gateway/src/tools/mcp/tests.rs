@@ -123,20 +123,30 @@ fn answer_over_http(request: &Value, calls: &Mutex<Vec<String>>) -> Response {
         let body = json!({"jsonrpc": "2.0", "id": request["id"], key: value});
         ([("mcp-session-id", "s1")], Json(body)).into_response()
     };
-    let tools = ["ok", "cut", "404", "500", "503"].map(|n| json!({"name": n, "inputSchema": {}}));
+    let error = |status: StatusCode, code: i32| {
+        (status, reply("error", json!({"code": code, "message": "no"}))).into_response()
+    };
+    let tools = ["ok", "cut", "crash", "forget", "invalid", "404", "500", "503"];
+    let tools = tools.map(|name| json!({"name": name, "inputSchema": {}}));
     let info = json!({"name": "fake", "version": "1"});
     match request["method"].as_str().unwrap() {
         "initialize" => reply(
             "result",
             json!({"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": info}),
         ),
-        "tools/list" => reply("result", json!({"tools": tools})),
+        "tools/list" => {
+            calls.lock().unwrap().push("list".into());
+            reply("result", json!({"tools": tools}))
+        }
         "tools/call" => {
             let name = request["params"]["name"].as_str().unwrap();
             calls.lock().unwrap().push(name.into());
             match name {
                 "ok" => reply("result", json!({"content": [{"type": "text", "text": "fine"}]})),
                 "cut" => ([(CONTENT_TYPE, "text/event-stream")], "id: 1\n\n").into_response(),
+                "crash" => error(StatusCode::INTERNAL_SERVER_ERROR, -32603),
+                "forget" => error(StatusCode::BAD_REQUEST, -32000),
+                "invalid" => error(StatusCode::OK, -32602),
                 status => status.parse::<StatusCode>().unwrap().into_response(),
             }
         }
@@ -158,7 +168,15 @@ async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_fa
 
     let fake = FakeMcp::new().unwrap();
     let servers = servers(McpConfig { url, ..McpConfig::default() }, &fake);
-    for (tool, unknown) in [("cut", true), ("404", false), ("500", true), ("503", false)] {
+    for (tool, unknown) in [
+        ("cut", true),
+        ("404", false),
+        ("500", true),
+        ("503", false),
+        ("crash", true),
+        ("forget", false),
+        ("invalid", false),
+    ] {
         let output = call(&servers, &format!("shop__{tool}")).await;
         let expected = matches!(
             (&output, unknown),
@@ -167,7 +185,9 @@ async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_fa
         assert!(expected, "{tool}: {output:?}");
     }
     assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
-    assert_eq!(*calls.lock().unwrap(), ["cut", "404", "500", "503", "ok"]);
+    // Each new session begins with a list.
+    let expected = "list cut list 404 list 500 list 503 list crash list forget list invalid ok";
+    assert_eq!(calls.lock().unwrap().join(" "), expected);
 
     serving.abort();
     serving.await.unwrap_err();
