@@ -131,6 +131,7 @@ fn a_run_that_outlasts_its_interval_is_never_overlapped() {
 #[test]
 fn a_run_is_queued_until_a_gateway_takes_it() {
     let mut world = World::without_gateway();
+    world.run_for(SECOND);
     world.schedule(|job| job.every = "1h".to_owned(), vec![Act::Think(5 * SECOND)]);
     let job = *world.store.schedules.keys().next().unwrap();
     world.operate(Operation::ChangeSchedule(job, ScheduleChange::Run));
