@@ -8,7 +8,7 @@ use std::{
 use prost::Message;
 use resurgo_core::limits::MIB;
 use resurgo_proto::{SessionEvent, Subscription, command::Body};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::{link::Link, lock};
 
@@ -44,13 +44,23 @@ struct State {
 }
 
 struct Feed {
-    news: broadcast::Sender<News>,
+    watchers: Vec<mpsc::Sender<News>>,
     room: Arc<Semaphore>,
+}
+
+impl Feed {
+    /// The last place in a watcher's backlog says that it has missed something.
+    fn send(&self, news: &News) {
+        for watcher in &self.watchers {
+            let _ =
+                watcher.try_send(if watcher.capacity() > 1 { news.clone() } else { News::Missed });
+        }
+    }
 }
 
 /// Keeps a session's events coming until it is dropped.
 pub(crate) struct Watch {
-    pub(crate) news: broadcast::Receiver<News>,
+    pub(crate) news: mpsc::Receiver<News>,
     _interest: Interest,
 }
 
@@ -68,36 +78,35 @@ impl Watches {
     /// The caller then subscribes at the coordinator, and again after each `News::NewStream`.
     pub(crate) fn watch(&self, session: &str) -> Watch {
         let here = &mut lock(&self.state).here;
-        let Feed { news, .. } = here.entry(session.to_owned()).or_insert_with(|| Feed {
-            news: broadcast::Sender::new(BACKLOG),
+        let feed = here.entry(session.to_owned()).or_insert_with(|| Feed {
+            watchers: Vec::new(),
             room: Arc::new(Semaphore::new(BACKLOG_BYTES)),
         });
-        Watch {
-            news: news.subscribe(),
-            _interest: Interest { watches: self.clone(), session: session.to_owned() },
-        }
+        let (watcher, news) = mpsc::channel(BACKLOG);
+        feed.watchers.push(watcher);
+        Watch { news, _interest: Interest { watches: self.clone(), session: session.to_owned() } }
     }
 
     /// Passes on an event from the coordinator.
     pub(crate) fn deliver(&self, event: SessionEvent) {
-        if let Some(Feed { news, room }) = lock(&self.state).here.get(&event.session) {
+        if let Some(feed) = lock(&self.state).here.get(&event.session) {
             let bytes = event.encoded_len().try_into().unwrap_or(u32::MAX);
-            drop(news.send(room.clone().try_acquire_many_owned(bytes).map_or(
-                News::Missed,
-                |room| News::Event {
+            feed.send(&match feed.room.clone().try_acquire_many_owned(bytes) {
+                Ok(room) => News::Event {
                     event: Arc::new(event),
                     local: false,
                     _room: Some(Arc::new(room)),
                 },
-            )));
+                Err(_) => News::Missed,
+            });
         }
     }
 
     /// Passes on a delta or a discard of a turn that runs here. It is made only if someone watches.
     pub(crate) fn stream(&self, session: &str, event: impl Fn() -> SessionEvent) {
         let state = lock(&self.state);
-        if let Some(Feed { news, .. }) = state.here.get(session) {
-            drop(news.send(News::Event { event: Arc::new(event()), local: true, _room: None }));
+        if let Some(feed) = state.here.get(session) {
+            feed.send(&News::Event { event: Arc::new(event()), local: true, _room: None });
         }
         if state.elsewhere.contains(session) {
             self.link.relay(event());
@@ -116,7 +125,7 @@ impl Watches {
     pub(crate) fn on_new_stream(&self) {
         let mut state = lock(&self.state);
         state.elsewhere.clear();
-        state.here.values().for_each(|feed| drop(feed.news.send(News::NewStream)));
+        state.here.values().for_each(|feed| feed.send(&News::NewStream));
     }
 
     /// Ends every watch.
@@ -128,7 +137,9 @@ impl Watches {
 impl Drop for Interest {
     fn drop(&mut self) {
         let here = &mut lock(&self.watches.state).here;
-        if here.get(&self.session).is_some_and(|feed| feed.news.receiver_count() == 0) {
+        let Some(Feed { watchers, .. }) = here.get_mut(&self.session) else { return };
+        watchers.retain(|watcher| !watcher.is_closed());
+        if watchers.is_empty() {
             here.remove(&self.session);
             let session = std::mem::take(&mut self.session);
             // Under the lock, so that it cannot overtake the next watcher's subscription.

@@ -12,14 +12,16 @@ mod workload;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::suites::{bursts, compare, history, interfaces, stored};
+use crate::suites::{bursts, compare, history, interfaces, steps, stored};
 
 #[derive(Parser)]
 enum Suite {
     /// Throughput, latency, recovery, start-up and memory, beside Restate
     Compare(compare::Options),
-    /// gRPC, HTTP and the webhook channel; tool steps; a realistic turn
+    /// gRPC, HTTP and the webhook channel
     Interfaces,
+    /// A step of each kind of tool, and a realistic turn
+    Steps,
     /// A session with 100,000 entries, beside one that just fills the context window
     History,
     /// 10,000 turns in flight, a backlog of 10,000 replies, and 100,000 schedules
@@ -34,6 +36,7 @@ fn main() -> Result<()> {
         match suite {
             Suite::Compare(options) => compare::run(options).await,
             Suite::Interfaces => interfaces::run().await,
+            Suite::Steps => steps::run().await,
             Suite::History => history::run().await,
             Suite::Bursts => bursts::run().await,
             Suite::Stored(options) => stored::run(options).await,

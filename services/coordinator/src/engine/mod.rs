@@ -2,6 +2,7 @@
 
 mod failpoints;
 mod handle;
+mod histories;
 mod metrics;
 mod outlets;
 mod report;

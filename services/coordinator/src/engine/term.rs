@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     failpoints,
     handle::{Inbox, Message},
+    histories,
     metrics::METRICS,
     outlets::Outlets,
     report,
@@ -112,10 +113,11 @@ impl<'a> Term<'a> {
     async fn decide(&mut self, inputs: Vec<Input>) -> Result<()> {
         let now = clock::now();
         self.load(now, &inputs).await?;
-        let Decided { changes, actions } = self.core.decide(now, inputs);
+        let Decided { changes, mut actions } = self.core.decide(now, inputs);
         if !changes.is_empty() {
             self.commit(&changes).await.inspect_err(|_| METRICS.commit_failures.inc())?;
         }
+        histories::attach(&mut self.writer.db, &mut actions).await?;
         // Before acting, so that a leader that wakes from a pause first learns if it was replaced.
         self.writer.keep_up().await?;
         self.outlets.carry_out(actions);

@@ -5,13 +5,11 @@ mod watch;
 
 use std::sync::Arc;
 
-use futures::stream::BoxStream;
 use prost::Message;
 use resurgo_core::{limits, refusal::Refused};
 use resurgo_proto::{
     Admit, Bytes, Claim, Input, ListEntriesRequest, ListEntriesResponse, ReplyMode, Role,
     SendMessageRequest, SendMessageResponse, Source, TurnReport, WatchSessionRequest,
-    WatchSessionResponse,
 };
 use resurgo_service::{auth::TokenRole, failpoint, telemetry};
 use sha2::{Digest, Sha256};
@@ -19,6 +17,7 @@ use tonic::transport::Channel;
 use tracing::Instrument;
 
 pub(crate) use self::grpc::routes as grpc_routes;
+use self::watch::{Events, Watcher};
 use crate::agent::Agent;
 
 #[derive(Clone)]
@@ -135,9 +134,20 @@ impl Chat {
         &self,
         role: Role,
         request: WatchSessionRequest,
-    ) -> Result<BoxStream<'static, Result<WatchSessionResponse, Refused>>, Refused> {
+    ) -> Result<Events, Refused> {
         limits::check_session_key(&request.session)?;
-        watch::open(self.agent.clone(), role, request).await
+        Watcher::new(self.agent.clone(), role, request.session).open(request.after).await
+    }
+
+    /// Sends a message, and watches its session from then on. The first event is the turn's report.
+    pub(crate) async fn send_and_watch(
+        &self,
+        caller: Caller<'_>,
+        request: SendMessageRequest,
+    ) -> Result<(SendMessageResponse, Events), Refused> {
+        limits::check_session_key(&request.session)?;
+        let watcher = Watcher::new(self.agent.clone(), caller.role, request.session.clone());
+        watcher.follow(self.send(caller, request)).await
     }
 
     pub(crate) fn models(&self) -> Vec<String> {

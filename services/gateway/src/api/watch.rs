@@ -8,17 +8,21 @@ use std::{
 use futures::{StreamExt, stream, stream::BoxStream};
 use resurgo_core::{claim, journal, refusal::Refused};
 use resurgo_proto::{
-    Discard, Entry, ListEntriesRequest, Role, SessionEvent, Subscription, TurnReport,
-    WatchSessionRequest, WatchSessionResponse, command::Body, watch_session_response::Event,
+    Discard, Entry, ListEntriesRequest, Role, SendMessageResponse, SessionEvent, Subscription,
+    TurnReport, WatchSessionResponse, command::Body, watch_session_response::Event,
 };
-use tokio::sync::broadcast::error::RecvError;
 
 use crate::{
     agent::Agent,
     watches::{News, Watch},
 };
 
-struct Watcher {
+/// Stands for the number of a session's last entry, until that is known.
+const NEWEST: u64 = u64::MAX >> 1;
+
+pub(crate) type Events = BoxStream<'static, Result<WatchSessionResponse, Refused>>;
+
+pub(super) struct Watcher {
     agent: Arc<Agent>,
     role: Role,
     session: String,
@@ -44,30 +48,47 @@ enum Deltas {
     Muted,
 }
 
-pub(super) async fn open(
-    agent: Arc<Agent>,
-    role: Role,
-    request: WatchSessionRequest,
-) -> Result<BoxStream<'static, Result<WatchSessionResponse, Refused>>, Refused> {
-    let mut watcher = Watcher {
-        watch: agent.watches.watch(&request.session),
-        agent,
-        role,
-        session: request.session,
-        ready: VecDeque::new(),
-        after: request.after.unwrap_or(u64::MAX >> 1),
-        behind: false,
-        unsettled: BTreeSet::new(),
-        live: false,
-        deltas: Deltas::None,
-    };
-    watcher.subscribe().await?;
-    watcher.read_page().await?;
-    Ok(stream::try_unfold(watcher, async |mut watcher| Ok(Some((watcher.next().await?, watcher))))
-        .boxed())
-}
-
 impl Watcher {
+    pub(super) fn new(agent: Arc<Agent>, role: Role, session: String) -> Self {
+        let watch = agent.watches.watch(&session);
+        Self {
+            agent,
+            role,
+            session,
+            watch,
+            ready: VecDeque::new(),
+            after: NEWEST,
+            behind: false,
+            unsettled: BTreeSet::new(),
+            live: false,
+            deltas: Deltas::None,
+        }
+    }
+
+    /// Begins with the entries `after` a number, and with the turns that have not settled.
+    pub(super) async fn open(mut self, after: Option<u64>) -> Result<Events, Refused> {
+        self.after = after.unwrap_or(NEWEST);
+        self.subscribe().await?;
+        self.read_page().await?;
+        Ok(self.into_events())
+    }
+
+    /// Begins with the turn that `admit` starts, which takes no read and no further round trip.
+    pub(super) async fn follow(
+        mut self,
+        admit: impl Future<Output = Result<SendMessageResponse, Refused>>,
+    ) -> Result<(SendMessageResponse, Events), Refused> {
+        self.agent.link.tell(self.subscription());
+        let admitted = admit.await?;
+        let SendMessageResponse { turn_id, status, reply, usage, .. } = admitted.clone();
+        self.push_report(TurnReport { turn_id, status, reply, usage });
+        Ok((admitted, self.into_events()))
+    }
+
+    fn into_events(self) -> Events {
+        stream::try_unfold(self, async |mut it| Ok(Some((it.next().await?, it)))).boxed()
+    }
+
     async fn next(&mut self) -> Result<WatchSessionResponse, Refused> {
         loop {
             if let Some(event) = self.ready.pop_front() {
@@ -77,12 +98,14 @@ impl Watcher {
                 self.read_page().await?;
                 continue;
             }
-            match self.watch.news.recv().await {
-                Ok(News::Event { event, local, .. }) => self.take(&event, local)?,
-                Ok(News::NewStream) if matches!(self.deltas, Deltas::Shown(_, true)) => {
+            match self.watch.news.recv().await.ok_or_else(Refused::restarting)? {
+                News::Event { event, local, .. } => self.take(&event, local)?,
+                News::NewStream if matches!(self.deltas, Deltas::Shown(_, true)) => {
                     self.resume().await?
                 }
-                Ok(News::NewStream | News::Missed) | Err(RecvError::Lagged(_)) => {
+                News::NewStream | News::Missed => {
+                    // The store has all of the backlog that still matters.
+                    while self.watch.news.try_recv().is_ok() {}
                     if let Deltas::Shown(turn_id, _) =
                         std::mem::replace(&mut self.deltas, Deltas::Muted)
                     {
@@ -90,14 +113,16 @@ impl Watcher {
                     }
                     self.resume().await?;
                 }
-                Err(RecvError::Closed) => return Err(Refused::restarting()),
             }
         }
     }
 
+    fn subscription(&self) -> Body {
+        Body::Subscribe(Subscription { session: self.session.clone(), watched: true })
+    }
+
     async fn subscribe(&self) -> Result<(), Refused> {
-        let subscription = Subscription { session: self.session.clone(), watched: true };
-        self.agent.link.ask(Body::Subscribe(subscription)).await.map(drop)
+        self.agent.link.ask(self.subscription()).await.map(drop)
     }
 
     async fn resume(&mut self) -> Result<(), Refused> {
@@ -144,7 +169,9 @@ impl Watcher {
             return Ok(());
         };
         match event {
-            Event::Entry(entry) if entry.number == self.after + 1 => self.push_entry(entry),
+            Event::Entry(entry) if entry.number == self.after + 1 || self.after == NEWEST => {
+                self.push_entry(entry)
+            }
             Event::Entry(entry) if entry.number == self.after => self.deltas = Deltas::None,
             Event::Entry(_) => self.behind = true,
             Event::Turn(report) => self.push_report(report),

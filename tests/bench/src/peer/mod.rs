@@ -69,6 +69,8 @@ pub(crate) trait Peer {
         let in_flight_mib = self.processes()?.memory_mib();
         self.kill().await?;
         waiting.abort();
+        // So that the model lets go of the dead connections.
+        model.answer();
         sleep(SETTLE / 10).await;
 
         model.hang();

@@ -4,6 +4,7 @@ pub(crate) mod bursts;
 pub(crate) mod compare;
 pub(crate) mod history;
 pub(crate) mod interfaces;
+pub(crate) mod steps;
 pub(crate) mod stored;
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -1,6 +1,9 @@
 //! Transcripts. Entries are only ever appended, and are numbered without gaps.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::RangeInclusive,
+};
 
 use resurgo_core::{
     ids::{SessionId, TurnId},
@@ -43,6 +46,26 @@ pub(in crate::store) async fn last_replies(
             .extend(db.all(sql, values![session], |row| Ok((session, row.get("payload")?))).await?);
     }
     Ok(replies)
+}
+
+/// The entries in each session's range that have at most `bytes`, in order.
+pub(crate) async fn small_ones(
+    db: &mut Connection,
+    ranges: Vec<(SessionId, RangeInclusive<u64>)>,
+    bytes: usize,
+) -> Result<HashMap<SessionId, Vec<Entry>>> {
+    let sql = "SELECT e.session_id, e.payload FROM (VALUES {rows}) AS wanted CROSS JOIN entries e
+               WHERE e.session_id = wanted.column1
+                 AND e.number BETWEEN wanted.column2 AND wanted.column3
+                 AND length(e.payload) <= wanted.column4";
+    let wanted = ranges.iter().map(|(id, it)| values![id, it.start(), it.end(), bytes as u64]);
+    let parse = |row: &Row| Ok((row.get("session_id")?, row.get("payload")?));
+    let mut found: HashMap<SessionId, Vec<Entry>> = HashMap::new();
+    for (session, entry) in db.look_up(sql, wanted.collect(), parse).await? {
+        found.entry(session).or_default().push(entry);
+    }
+    found.values_mut().for_each(|entries| entries.sort_by_key(|entry| entry.number));
+    Ok(found)
 }
 
 /// A session's transcript as it stood at one moment.

@@ -9,8 +9,8 @@ use axum::response::{
 use futures::{StreamExt, TryStreamExt, stream};
 use resurgo_core::{journal, refusal::Refused};
 use resurgo_proto::{
-    Entry, SendMessageRequest, SendMessageResponse, TurnReport, Usage, WatchSessionRequest,
-    entry::Body, watch_session_response::Event,
+    Entry, SendMessageRequest, SendMessageResponse, Usage, entry::Body,
+    watch_session_response::Event,
 };
 
 use super::answer::{self, Completion};
@@ -26,17 +26,13 @@ pub(super) async fn answer(
     model: String,
     with_usage: bool,
 ) -> Result<Response, Problem> {
-    let session = WatchSessionRequest { session: message.session.clone(), after: None };
-    let watch = chat.watch(caller.role, session).await?;
-    let SendMessageResponse { turn_id, status, reply, duplicate, usage } =
-        chat.send(caller, message).await?;
+    let (SendMessageResponse { turn_id, duplicate, .. }, watch) =
+        chat.send_and_watch(caller, message).await?;
 
     let completion = Completion::new(&turn_id, model);
-    let admitted = Event::Turn(TurnReport { turn_id: turn_id.clone(), status, reply, usage });
-    let later = watch.try_filter_map(move |watched| {
+    let mut events = watch.try_filter_map(move |watched| {
         std::future::ready(Ok(watched.event.filter(|_| watched.turn_id == turn_id)))
     });
-    let mut events = stream::iter([Ok(admitted)]).chain(later);
     // A turn that was under way before this request may be in the middle of a response.
     let mut text = Text { sent: String::new(), has_gap: duplicate };
     // Clients retry only while they have no status, so it is held back until there is text.
@@ -133,7 +129,7 @@ impl Text {
 
 #[cfg(test)]
 mod tests {
-    use resurgo_proto::{Discard, ModelResponse, ToolCall, TurnStatus};
+    use resurgo_proto::{Discard, ModelResponse, ToolCall, TurnReport, TurnStatus};
 
     use super::*;
 
