@@ -131,6 +131,13 @@ CREATE TABLE deliveries (
 );
 CREATE INDEX deliveries_dead ON deliveries (id) WHERE state IN ('dead', 'unknown');
 
+CREATE TABLE delivered (
+    turn_id BIGINT NOT NULL,
+    id      BIGINT NOT NULL,
+    payload BYTEA NOT NULL,
+    PRIMARY KEY (turn_id, id)
+);
+
 CREATE TABLE tasks (
     id              BIGINT PRIMARY KEY,
     session         BYTEA NOT NULL, -- text

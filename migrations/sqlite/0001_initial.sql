@@ -118,6 +118,13 @@ CREATE TABLE deliveries (
 ) STRICT;
 CREATE INDEX deliveries_dead ON deliveries (id) WHERE state IN ('dead', 'unknown');
 
+CREATE TABLE delivered (
+    turn_id INTEGER NOT NULL,
+    id      INTEGER NOT NULL,
+    payload BLOB NOT NULL,
+    PRIMARY KEY (turn_id, id)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE tasks (
     id              INTEGER PRIMARY KEY,
     session         TEXT NOT NULL,

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 use resurgo_core::limits::MIB;
-use resurgo_proto::{TurnStatus, WatchSessionResponse, watch_session_response::Event};
+use resurgo_proto::{
+    DeleteSessionRequest, TurnStatus, WatchSessionResponse, watch_session_response::Event,
+};
 use resurgo_test_support::{
     cluster::{Cluster, Signal},
     model::{Answer, FakeModel},
@@ -102,5 +104,17 @@ async fn a_watcher_that_does_not_read_holds_up_no_turn_and_misses_no_entry() -> 
     let last = client.ask("s", "talk", "").await?;
     let shown = until_completed(&mut events, &last.turn_id).await?;
     assert!(shown.entries.is_sorted_by(|a, b| a < b) && shown.entries.ends_with(&[17, 18]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_watch_follows_a_deleted_session_into_its_successor() -> Result<()> {
+    let cluster = Cluster::start("").await?;
+    cluster.client().ask("s", "one", "").await?;
+    let mut events = cluster.client().watch("s", None).await?;
+    cluster.admin().delete_session(DeleteSessionRequest { session: "s".into() }).await?;
+
+    let turn = cluster.client().ask("s", "two", "").await?;
+    assert_eq!(until_completed(&mut events, &turn.turn_id).await?.entries, [1, 2]);
     Ok(())
 }

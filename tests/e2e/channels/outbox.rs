@@ -159,6 +159,7 @@ async fn a_blocked_bots_replies_are_held_for_the_operator(kind: Kind) -> Result<
     rig.stage().fail(Call::SendTo(DIRECT), Fault::Refuse, usize::MAX);
     ["kept", "dropped"].into_iter().for_each(|text| _ = rig.say(text));
     rig.until_counts("two dead letters", |counts| counts.dead_letters == 2).await?;
+    assert_eq!(rig.cluster.coordinator.log().matches("is held").count(), 2);
     for _ in 0..3 {
         rig.cluster.restart().await?;
     }
@@ -176,6 +177,8 @@ async fn a_blocked_bots_replies_are_held_for_the_operator(kind: Kind) -> Result<
     }
     assert_eq!(rig.outcome(1).await?, ["re kept"]);
     assert_eq!(rig.cluster.cli(&["deliveries"]).await?.trim(), "No deliveries.");
+    let delivered = rig.cluster.client().explain(&rig.session()).await?.delivered;
+    assert_eq!(Vec::from_iter(delivered.iter().map(|it| it.tries)), [2]);
     Ok(())
 }
 

@@ -8,7 +8,9 @@ use resurgo_test_support::{
     cluster::Cluster,
     model::{Answer, FakeModel},
     postgres::Postgres,
+    wait::until,
 };
+use serde_json::json;
 use sqlx::{ConnectOptions, Connection, sqlite::SqliteConnectOptions};
 
 use super::{assert_nothing_is_acknowledged, be_impatient};
@@ -100,6 +102,25 @@ async fn a_second_coordinator_on_one_file_is_refused_until_the_first_dies() -> R
 
     cluster.coordinator.kill().await?;
     second.start().await
+}
+
+#[tokio::test]
+async fn a_turn_does_not_wait_for_a_task_that_cannot_be_read() -> Result<()> {
+    let command = json!({ "command": "touch began; sleep 5" });
+    let model = FakeModel::start(move |_| Answer::call("exec", command.clone())).await?;
+    let cluster = Cluster::start(model.config() + "\n[tools]\nexec = 'allow'").await?;
+    cluster.client().send("s", "run it", "key").await?;
+    until("the command", || cluster.workspace().join("began").exists()).await?;
+    cluster.kill().await?;
+
+    let mut file = SqliteConnectOptions::new().filename(database(&cluster)).connect().await?;
+    sqlx::raw_sql("UPDATE tasks SET claim = x'ff'").execute(&mut file).await?;
+    file.close().await?;
+
+    cluster.boot().await?;
+    let turn = cluster.client().ask("s", "run it", "key").await?;
+    assert!(turn.status() == TurnStatus::NeedsResend && turn.reply.contains("exec"), "{turn:?}");
+    Ok(())
 }
 
 #[tokio::test]

@@ -157,7 +157,11 @@ async fn stored_state(client: &Client, fix: bool) -> Vec<Finding> {
             findings.push(bad("database", report.damage.join("\n"), "stop, and restore a backup"));
         }
         Ok(report) => {
-            findings.push(good("database", "intact"));
+            let unchecked = "it answers; pg_amcheck can check its pages";
+            findings.push(good(
+                "database",
+                if report.integrity_checked { "intact" } else { unchecked },
+            ));
             let sessions = report.conflicts.join(", ");
             findings.push(match (sessions.is_empty(), fix) {
                 (true, _) => good("conflicts", "no state conflicts with a tombstone"),

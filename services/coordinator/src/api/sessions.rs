@@ -13,7 +13,7 @@ use resurgo_proto::{
 };
 
 use super::{Api, Failure, paging};
-use crate::store::tables::{Page, deliveries, recoveries, sessions, turns};
+use crate::store::tables::{Page, delivered, deliveries, recoveries, sessions, turns};
 
 const TURNS: u32 = 50;
 const EVENTS: u32 = 200;
@@ -46,6 +46,7 @@ impl Api {
             turns: turns::latest(db, id, TURNS).await?,
             events: recoveries::latest(db, id, EVENTS).await?,
             deliveries: deliveries::of_session(db, key, DELIVERIES).await?,
+            delivered: delivered::latest(db, id, TURNS, DELIVERIES).await?,
             advice: String::new(),
         };
         Ok(GetSessionResponse { advice: advise(&facts), ..facts })

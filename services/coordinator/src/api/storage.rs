@@ -44,14 +44,15 @@ impl Api {
 
     pub(super) async fn check(&self, fix: bool) -> Result<CheckStorageResponse, Failure> {
         let damage = self.store.damage().await?;
+        let (integrity_checked, damage) = (damage.is_some(), damage.unwrap_or_default());
         if !damage.is_empty() {
-            return Ok(CheckStorageResponse { damage, conflicts: Vec::new() });
+            return Ok(CheckStorageResponse { damage, conflicts: Vec::new(), integrity_checked });
         }
         let conflicts = self.view(Coordinator::conflicts).await?;
         if fix && !conflicts.is_empty() {
             self.operate(Operation::RepairConflicts).await?;
         }
-        Ok(CheckStorageResponse { damage, conflicts })
+        Ok(CheckStorageResponse { damage, conflicts, integrity_checked })
     }
 
     pub(super) async fn copy_database(&self) -> Result<BackupStream, Failure> {

@@ -1,6 +1,6 @@
 //! What a commit adds to the logs and to the traces of its turns.
 
-use resurgo_core::state::{Changes, Recovery};
+use resurgo_core::state::{Changes, Delivery, Recovery};
 use resurgo_service::span_in;
 use tracing::Span;
 
@@ -13,6 +13,14 @@ pub(super) fn spans(changes: &Changes) -> Vec<Span> {
         span_in!(&turn.claim.traceparent, "commit", turn = %turn.id, status)
     });
     spans.collect()
+}
+
+pub(super) fn delivery(delivery: &Delivery) {
+    if !delivery.state.is_live() {
+        let Delivery { id, session, detail, .. } = delivery;
+        let session = &**session;
+        tracing::warn!(%id, session, detail, "a delivery is held; see `resurgo deliveries --dead`");
+    }
 }
 
 pub(super) fn recovery(recovery: &Recovery) {

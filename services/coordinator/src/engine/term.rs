@@ -144,6 +144,7 @@ impl<'a> Term<'a> {
         failpoints::pass("after_commit", changes);
         drop(spans);
         changes.recoveries.iter().for_each(report::recovery);
+        changes.deliveries.values().flatten().for_each(report::delivery);
         Ok(())
     }
 

@@ -73,10 +73,10 @@ impl Store {
     }
 
     /// What the database's own integrity check finds. PostgreSQL comes without one.
-    pub(crate) async fn damage(&self) -> Result<Vec<String>> {
+    pub(crate) async fn damage(&self) -> Result<Option<Vec<String>>> {
         match self {
-            Self::Sqlite(sqlite) => sqlite.damage().await,
-            Self::Postgres(_) => Ok(Vec::new()),
+            Self::Sqlite(sqlite) => sqlite.damage().await.map(Some),
+            Self::Postgres(_) => Ok(None),
         }
     }
 }

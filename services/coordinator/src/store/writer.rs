@@ -12,8 +12,8 @@ use super::{
     Result, Store,
     sql::{Batch, Connection, Statement, values},
     sqlite,
-    tables::{deliveries, entries, gateways, ids, recoveries, schedules, sentinels, sessions},
-    tables::{setups, tasks, turns, usage},
+    tables::{delivered, deliveries, entries, gateways, ids, recoveries, schedules, sentinels},
+    tables::{sessions, setups, tasks, turns, usage},
 };
 
 /// How often the length of SQLite's log is looked at.
@@ -94,6 +94,7 @@ impl<'a> Writer<'a> {
         gateways::write(&mut batch, &changes.gateways);
         gateways::write_accounts(&mut batch, &changes.accounts);
         deliveries::write(&mut batch, &changes.deliveries);
+        delivered::write(&mut batch, &changes.delivered);
         tasks::write(&mut batch, &changes.tasks);
         schedules::write(&mut batch, &changes.schedules);
         sentinels::write(&mut batch, &changes.sentinels);

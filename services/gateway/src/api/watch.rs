@@ -79,6 +79,7 @@ impl Watcher {
         admit: impl Future<Output = Result<SendMessageResponse, Refused>>,
     ) -> Result<(SendMessageResponse, Events), Refused> {
         self.agent.link.tell(self.subscription());
+        self.live = true;
         let admitted = admit.await?;
         let SendMessageResponse { turn_id, status, reply, usage, .. } = admitted.clone();
         self.push_report(TurnReport { turn_id, status, reply, usage });
@@ -137,6 +138,11 @@ impl Watcher {
             ..Default::default()
         };
         let page = self.agent.link.read_entries(self.role, range).await?;
+        if self.live && self.after != NEWEST && page.last_number < self.after {
+            // The session has been deleted, and whatever has its name now counts from one again.
+            self.after = 0;
+            return Ok(());
+        }
         for entry in page.entries {
             if self.live {
                 self.unsettled.insert(entry.turn_id.clone());

@@ -1,6 +1,6 @@
 //! Taking up the stored state. It interrupts nothing: every live boot gets a full lease.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use resurgo_proto::TaskState;
 
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     ids::{Sequence, TaskId, TurnId},
     settings::Settings,
-    state::{Life, Snapshot, TurnState},
+    state::{Life, Snapshot, TurnState, Wait, Work},
     time::Time,
 };
 
@@ -63,6 +63,11 @@ impl Coordinator {
                 session.work.turns.push_back(turn.id);
             }
         }
+        let awaiting_tasks =
+            BTreeSet::from_iter(self.tasks.values().filter_map(|task| match task.work {
+                Work::Command { waiter, .. } => waiter,
+                Work::Subagent | Work::Cron(_) => None,
+            }));
         for id in Vec::from_iter(self.turns.keys().copied()) {
             let Some(turn) = self.turns.get(&id) else { continue };
             let session = self.session(&turn.session);
@@ -76,6 +81,10 @@ impl Coordinator {
             match turn.state {
                 TurnState::Owned { boot, .. } if !self.boots.contains_key(&boot) => {
                     self.interrupt(id, turn.admitted_at);
+                }
+                // Its task's row cannot be read, so nobody would ever report the outcome.
+                TurnState::Waiting(Wait::Task) if !awaiting_tasks.contains(&id) => {
+                    self.interrupt(id, self.now);
                 }
                 TurnState::Queued if session.work.turns.front() == Some(&id) => {
                     self.set_state(id, TurnState::Ready);

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use resurgo_proto::{
-    CallOutcome, Mirror, Send, SendOutcome, SendReport, Settlement, directive, entry::Body,
+    CallOutcome, Delivered, Mirror, Send, SendOutcome, SendReport, Settlement, directive,
+    entry::Body,
 };
 
 use super::{Coordinator, outbox::Channel};
@@ -162,7 +163,15 @@ impl Coordinator {
 
     /// Only the last row of the call for which its own turn waits completes anything.
     fn on_delivered(&mut self, id: DeliveryId) {
-        let waiter = self.delete_delivery(id).and_then(|row| self.waits_for_send(&row));
+        let Some(row) = self.delete_delivery(id) else { return };
+        let delivered = Delivered {
+            turn_id: row.turn.to_string(),
+            account: row.route.account.clone(),
+            time_ms: self.now.0,
+            tries: row.epoch.0,
+        };
+        self.batch.changes.delivered.insert((row.turn, id), delivered);
+        let waiter = self.waits_for_send(&row);
         let Some(id) = waiter.filter(|turn| self.outbox.rows_of_call(*turn).is_empty()) else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use resurgo_proto::{Entry, RecoveryEvent, Setup, TurnReport, Usage};
+use resurgo_proto::{Delivered, Entry, RecoveryEvent, Setup, TurnReport, Usage};
 
 use super::{Account, Delivery, Gateway, Key, Schedule, Sentinel, Session, Task, Turn};
 use crate::{
@@ -117,6 +117,8 @@ pub struct Changes {
     pub gateways: BTreeMap<String, Option<Gateway>>,
     pub accounts: BTreeMap<String, Account>,
     pub deliveries: BTreeMap<DeliveryId, Option<Delivery>>,
+    /// Each comes with the deletion of its delivery.
+    pub delivered: BTreeMap<(TurnId, DeliveryId), Delivered>,
     pub tasks: BTreeMap<TaskId, Task>,
     pub schedules: BTreeMap<ScheduleId, Option<Schedule>>,
     pub sentinels: BTreeMap<SentinelId, Option<Sentinel>>,

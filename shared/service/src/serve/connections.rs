@@ -64,6 +64,8 @@ impl Server {
 
     async fn connect(&self, socket: TcpStream) -> Result<(), Failure> {
         socket.set_nodelay(true)?;
+        // hyper's own timeout starts only once it knows which HTTP this is.
+        timeout(HANDSHAKE_TIMEOUT, socket.readable()).await.map_err(io::Error::from)??;
         let Some(tls) = &self.tls else { return self.speak(socket, &self.routes).await };
         let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket));
         let stream = handshake.await.map_err(io::Error::from)??;

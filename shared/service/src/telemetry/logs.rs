@@ -5,7 +5,7 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
-use tracing::Metadata;
+use tracing::{Level, Metadata};
 use tracing_subscriber::{
     EnvFilter, Layer, Registry,
     filter::{FilterExt, filter_fn},
@@ -25,7 +25,7 @@ pub(super) fn layer(format: LogFormat, redactor: Redactor) -> impl Layer<Registr
         LogFormat::Text => layer.with_ansi(colour).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
     };
-    layer.with_filter(filter().and(filter_fn(belongs_in_logs)))
+    layer.with_filter(filter().and(filter_fn(belongs_in_logs).with_max_level_hint(Level::TRACE)))
 }
 
 /// The other spans are for traces, and cost nothing while none are exported.

@@ -7,6 +7,7 @@ pub mod metrics;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{
+    Layer,
     filter::Targets,
     layer::SubscriberExt,
     util::{SubscriberInitExt, TryInitError},
@@ -46,9 +47,9 @@ pub fn init(service: &'static str, config: &Config) -> Result<Guard, TelemetryEr
     let exporter = Exporter::from_env(service)?;
     // Each layer has its own filter, so that a quiet `RUST_LOG` leaves traces whole.
     let own = Targets::new().with_targets(OWN_TARGETS.map(|target| (target, LevelFilter::INFO)));
-    tracing_subscriber::registry()
-        .with(logs::layer(config.log.format, config.redactor()))
-        .with(exporter.as_ref().map(|exporter| exporter.layer(own)))
-        .try_init()?;
+    // A list, because a layer that is `None` would have every library's spans built and dropped.
+    let mut layers = vec![logs::layer(config.log.format, config.redactor()).boxed()];
+    layers.extend(exporter.as_ref().map(|exporter| exporter.layer(own).boxed()));
+    tracing_subscriber::registry().with(layers).try_init()?;
     Ok(Guard { _exporter: exporter })
 }

@@ -8,7 +8,7 @@ use resurgo_core::{
     ids::{SessionId, TaskId, TurnId},
     time::Time,
 };
-use resurgo_proto::{Bytes, Chunk, Claim, Cursor, Entry, RecoveryEvent, Route, Setup};
+use resurgo_proto::{Bytes, Chunk, Claim, Cursor, Delivered, Entry, RecoveryEvent, Route, Setup};
 use resurgo_proto::{TaskKind, TaskState, TurnStatus};
 use sqlx::{Row as _, postgres::PgRow, sqlite::SqliteRow};
 
@@ -107,7 +107,7 @@ columns!(Text, bytes: String, Arc<str>
     => |text| str::to_owned(text), |bytes| str::from_utf8(bytes).ok().map(Self::from)
 );
 columns!(Blob, bytes: Bytes => |bytes| bytes.to_vec(), |bytes| Some(Self::copy_from_slice(bytes)));
-columns!(Blob, bytes: Chunk, Claim, Cursor, Entry, RecoveryEvent, Route, Setup
+columns!(Blob, bytes: Chunk, Claim, Cursor, Delivered, Entry, RecoveryEvent, Route, Setup
     => Message::encode_to_vec, |bytes| Self::decode(bytes).ok()
 );
 

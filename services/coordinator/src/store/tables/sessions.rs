@@ -46,6 +46,8 @@ pub(in crate::store) fn write(batch: &mut Batch, sessions: &[Session]) {
 pub(in crate::store) fn erase(batch: &mut Batch, sessions: &[(SessionId, SessionKey)]) {
     for sql in [
         "DELETE FROM entries WHERE session_id IN ({rows})",
+        "DELETE FROM delivered
+         WHERE turn_id IN (SELECT id FROM turns WHERE session_id IN ({rows}))",
         "DELETE FROM turns WHERE session_id IN ({rows})",
         "DELETE FROM recoveries WHERE session_id IN ({rows})",
         "DELETE FROM sessions WHERE id IN ({rows})",

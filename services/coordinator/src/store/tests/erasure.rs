@@ -48,8 +48,16 @@ pub(super) async fn erasing_a_session_leaves_no_row_of_it_and_spares_the_others(
     writer.commit(&neighbours()).await?;
     writer.commit(&erasure_of(1)).await?;
 
-    let by_id =
-        ["sessions", "turns", "recoveries", "deliveries", "tasks", "schedules", "sentinels"];
+    let by_id = [
+        "sessions",
+        "turns",
+        "recoveries",
+        "deliveries",
+        "delivered",
+        "tasks",
+        "schedules",
+        "sentinels",
+    ];
     for (table, column) in by_id.map(|it| (it, "id")).into_iter().chain([("entries", "session_id")])
     {
         let sql = AssertSqlSafe(format!("SELECT {column} AS owner FROM {table}"));

@@ -40,6 +40,7 @@ pub(super) fn households(ids: impl IntoIterator<Item = u64>) -> Changes {
         changes.entries.push(input(id, 1, text(id)));
         changes.recoveries.push(recovery(id));
         changes.deliveries.insert(DeliveryId(id), Some(delivery(id)));
+        changes.delivered.insert((TurnId(id), DeliveryId(id)), Default::default());
         changes.tasks.insert(TaskId(id), task(id));
         changes.schedules.insert(ScheduleId(id), Some(schedule(id)));
         changes.sentinels.insert(SentinelId(id), Some(sentinel(id)));

@@ -134,11 +134,19 @@ interface DeliveryInfo {
   created_ms: number;
 }
 
+interface Delivered {
+  turn_id: string;
+  account: string;
+  time_ms: number;
+  tries: number;
+}
+
 interface SessionReport {
   session: SessionInfo;
   turns: TurnInfo[];
   events: RecoveryEvent[];
   deliveries: DeliveryInfo[];
+  delivered: Delivered[];
   advice: string;
 }
 

@@ -40,11 +40,12 @@ const OUTAGE = "Down";
 const LEAST_SHARE = 0.2;
 
 /** @param {SessionReport} report */
-export function timeline({ turns, events, deliveries }) {
+export function timeline({ turns, events, deliveries, delivered }) {
   if (!turns.length) return h("p", "card none", "It has no turns.");
   const cards = turns.toReversed().map((turn) => {
     const isOwn = (/** @type {{ turn_id: string }} */ it) => it.turn_id === turn.turn_id;
-    return turnCard(turn, events.filter(isOwn), deliveries.filter(isOwn));
+    const sends = [...delivered.filter(isOwn).map(deliveredStep), ...deliveries.filter(isOwn).map(deliveryStep)];
+    return turnCard(turn, events.filter(isOwn), sends);
   });
   return h("div", "timeline", ...cards);
 }
@@ -52,9 +53,9 @@ export function timeline({ turns, events, deliveries }) {
 /**
  * @param {TurnInfo} turn
  * @param {RecoveryEvent[]} events
- * @param {DeliveryInfo[]} deliveries
+ * @param {Step[]} sends
  */
-function turnCard(turn, events, deliveries) {
+function turnCard(turn, events, sends) {
   const { admitted_ms, settled_ms, usage } = turn;
   const tokens = (usage?.input_tokens ?? 0) + (usage?.output_tokens ?? 0);
   const facts = [
@@ -65,9 +66,9 @@ function turnCard(turn, events, deliveries) {
   ];
   const summary = h("span", "muted", facts.filter(Boolean).join(" · "));
   const head = h("header", {}, badge(turn.status), h("code", {}, turn.turn_id), summary);
-  if (!events.length && !deliveries.length) return h("article", "card padded", head);
+  if (!events.length && !sends.length) return h("article", "card padded", head);
   const story = storyOf(turn, events);
-  const steps = [...story, ...deliveries.map(deliveryStep)].map(stepView);
+  const steps = [...story, ...sends].sort((a, b) => (a.ms || Infinity) - (b.ms || Infinity)).map(stepView);
   return h("article", "card padded", head, events.length > 0 && bar(story), h("ol", "steps", ...steps));
 }
 
@@ -108,6 +109,19 @@ function deliveryStep(delivery) {
   const { created_ms, state, route, detail, text } = delivery;
   const title = `Delivery to ${route?.account}: ${word(state)}`;
   return { ms: created_ms, tone: tone(state), title, detail: detail || text, buttons: deliveryButtons(delivery) };
+}
+
+/**
+ * @param {Delivered} delivered
+ * @returns {Step}
+ */
+function deliveredStep({ account, time_ms, tries }) {
+  return {
+    ms: time_ms,
+    tone: "good",
+    title: `Delivered to ${account}`,
+    detail: tries > 1 ? `It took ${tries} tries.` : "",
+  };
 }
 
 /** @param {Step[]} story */
