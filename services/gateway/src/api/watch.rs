@@ -100,7 +100,9 @@ impl Watcher {
                 continue;
             }
             match self.watch.news.recv().await.ok_or_else(Refused::restarting)? {
-                News::Event { event, local, .. } => self.take(&event, local)?,
+                News::Event { event, local, .. } => {
+                    self.take(Arc::unwrap_or_clone(event), local)?
+                }
                 News::NewStream if matches!(self.deltas, Deltas::Shown(_, true)) => {
                     self.resume().await?
                 }
@@ -168,10 +170,10 @@ impl Watcher {
         Ok(())
     }
 
-    fn take(&mut self, event: &SessionEvent, local: bool) -> Result<(), Refused> {
+    fn take(&mut self, event: SessionEvent, local: bool) -> Result<(), Refused> {
         // The session may have come into being, with another role, after the watch began.
         claim::check_access(self.role, &self.session, Some(event.open_to_chat))?;
-        let Some(WatchSessionResponse { turn_id, event: Some(event) }) = event.event.clone() else {
+        let Some(WatchSessionResponse { turn_id, event: Some(event) }) = event.event else {
             return Ok(());
         };
         match event {

@@ -83,7 +83,7 @@ async fn complete(
         let ended = web.chat.send(client.caller(), waiting).await?;
         let completion = Completion::new(&ended.turn_id, model);
         let reply = answer::reply(ended.status(), ended.reply);
-        reply.map(|reply| Json(completion.whole(reply, ended.usage)).into_response())
+        reply.map(|reply| completion.whole(&reply, ended.usage))
     };
     Ok(([(SESSION, session)], answer).into_response())
 }

@@ -1,7 +1,5 @@
 //! A turn as a stream of completion chunks.
 
-use std::convert::Infallible;
-
 use axum::response::{
     IntoResponse, Response, Sse,
     sse::{self, KeepAlive},
@@ -13,7 +11,7 @@ use resurgo_proto::{
     watch_session_response::Event,
 };
 
-use super::answer::{self, Completion};
+use super::answer::{self, Chunk, Completion};
 use crate::{
     api::{Caller, Chat},
     web::Problem,
@@ -38,7 +36,7 @@ pub(super) async fn answer(
     // Clients retry only while they have no status, so it is held back until there is text.
     let first = text.next(&mut events).await?;
 
-    let opening = completion.first_chunk().to_string();
+    let opening = completion.first_chunk();
     let pieces = stream::unfold(Some((text, events, Some(first))), async |state| {
         let (mut text, mut events, first) = state?;
         let piece = match first {
@@ -48,24 +46,23 @@ pub(super) async fn answer(
         let goes_on = matches!(piece, Ok(Piece::More(_)));
         Some((piece, goes_on.then_some((text, events, None))))
     });
-    let data = pieces.flat_map(move |piece| stream::iter(encode(&completion, piece, with_usage)));
-    let data = stream::iter([opening]).chain(data);
-    let events = data.map(|data| Ok::<_, Infallible>(sse::Event::default().data(data)));
-    Ok(Sse::new(events).keep_alive(KeepAlive::new()).into_response())
+    let rest = pieces.flat_map(move |piece| stream::iter(encode(&completion, piece, with_usage)));
+    Ok(Sse::new(stream::iter([opening]).chain(rest)).keep_alive(KeepAlive::new()).into_response())
 }
 
-fn encode(completion: &Completion, piece: Result<Piece, Problem>, with_usage: bool) -> Vec<String> {
+fn encode(completion: &Completion, piece: Result<Piece, Problem>, with_usage: bool) -> Vec<Chunk> {
     match piece {
-        Ok(Piece::More(text)) => vec![completion.text_chunk(&text).to_string()],
+        Ok(Piece::More(text)) => vec![completion.text_chunk(&text)],
         Ok(Piece::Last(text, usage)) => {
             let chunks = [
                 (!text.is_empty()).then(|| completion.text_chunk(&text)),
                 Some(completion.last_chunk()),
                 with_usage.then(|| completion.usage_chunk(usage)),
+                Some(Ok(sse::Event::default().data("[DONE]"))),
             ];
-            chunks.iter().flatten().map(ToString::to_string).chain(["[DONE]".to_owned()]).collect()
+            chunks.into_iter().flatten().collect()
         }
-        Err(problem) => vec![problem.body().to_string()],
+        Err(problem) => vec![sse::Event::default().json_data(problem.body())],
     }
 }
 
