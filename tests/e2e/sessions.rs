@@ -37,7 +37,7 @@ async fn tombstoned_sessions_are_reset_together_with_their_history_kept(
         client.wait_for_state(session, SessionState::Tombstoned).await?;
     }
     client.send("busy", "doomed", "key").await?;
-    assert!(cluster.cli(&["status"]).await?.contains("3 tombstoned sessions"));
+    cluster.status_says("3 tombstoned sessions").await?;
 
     assert_eq!(cluster.cli(&["sessions", "reset", "three"]).await?, "Reset 1 session.\n");
     let reset_all = ["sessions", "reset", "--tombstoned", "--keep-history"];

@@ -37,7 +37,7 @@ async fn three_crashes_stop_channels_and_jobs_until_the_window_drains() -> Resul
         Ok(())
     })
     .await?;
-    assert!(cluster.cli(&["status"]).await?.to_lowercase().contains("tripped"));
+    cluster.status_says("tripped").await?;
     assert!(cluster.try_cli(&["doctor"]).await?.stdout.contains("resurgo breaker clear"));
     at_rest(&cluster).await?;
     assert_eq!((stage.ledger().listeners, model.count("during")), (0, 0));

@@ -165,7 +165,7 @@ async fn a_blocked_bots_replies_are_held_for_the_operator(kind: Kind) -> Result<
     }
     assert_eq!(rig.answer_to(Said::new(GROUP, "other")).await, "re other");
     assert_eq!(rig.stage().ledger().send_requests, 3);
-    assert!(rig.cluster.cli(&["status"]).await?.contains("2 dead letters"));
+    rig.cluster.status_says("2 dead letters").await?;
 
     rig.stage().heal();
     let listed = rig.cluster.cli_json(&["deliveries", "--dead"]).await?;

@@ -149,7 +149,7 @@ impl Rig {
         holds: impl Fn(Counts) -> bool,
     ) -> Result<()> {
         let probe = async || {
-            let counts = self.status().await?.counts.unwrap_or_default();
+            let counts = self.status().await?.counts.context("the status has no counts")?;
             ensure!(holds(counts), "there are {counts:?}");
             Ok(())
         };

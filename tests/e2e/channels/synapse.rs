@@ -1,6 +1,6 @@
 //! Matrix against a real homeserver.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use resurgo_proto::GetStatusRequest;
 use resurgo_test_support::{
@@ -71,7 +71,7 @@ impl Scene {
     async fn replies(&self, room: &str, count: usize) -> Result<Vec<Value>> {
         let probe = async || {
             let status = self.cluster.admin().get_status(GetStatusRequest {}).await?.into_inner();
-            let counts = status.counts.unwrap_or_default();
+            let counts = status.counts.context("the status has no counts")?;
             let turns = counts.queued_turns + counts.running_turns + counts.interrupted_turns;
             ensure!(turns + counts.pending_deliveries == 0, "there are {counts:?}");
             let replies = self.owner.messages_from(&self.bot, room).await?;

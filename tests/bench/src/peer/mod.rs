@@ -6,7 +6,7 @@ mod resurgo;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use resurgo_test_support::wait::DEADLINE;
+use resurgo_test_support::wait::{DEADLINE, in_time};
 use tokio::time::sleep;
 
 pub(crate) use self::{
@@ -95,7 +95,7 @@ pub(crate) struct Recovery {
 async fn soon<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
-        match attempt().await {
+        match in_time("its first answer", attempt()).await? {
             Ok(value) => return Ok(value),
             Err(error) if began.elapsed() > DEADLINE => bail!("it did not come up: {error:#}"),
             Err(_) => sleep(Duration::from_millis(1)).await,

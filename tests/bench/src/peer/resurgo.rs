@@ -1,7 +1,13 @@
 //! A coordinator and a gateway, with default settings but for the model.
 
-use anyhow::Result;
-use resurgo_test_support::{cluster::Cluster, postgres::Postgres};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use resurgo_test_support::{
+    cluster::{ADMIN_TOKEN, Cluster},
+    postgres::Postgres,
+};
+use tokio::process::Command;
 
 use super::Peer;
 use crate::{
@@ -9,6 +15,8 @@ use crate::{
     stand_in::{Receiver, StandIn},
     system::Tree,
 };
+
+const PAGE_LOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../browser/scenes/loads.js");
 
 pub(crate) struct Resurgo {
     pub(crate) cluster: Cluster,
@@ -33,6 +41,17 @@ impl Resurgo {
         self.cluster.set_env("RESURGO_CHANNELS__WEBHOOK__BENCH__URL", url);
         self.cluster.set_env("WEBHOOK_SECRET", WEBHOOK_SECRET);
         self
+    }
+
+    /// Prints how long each page takes to load in Chromium.
+    pub(crate) async fn time_pages(&self, session: &str) -> Result<()> {
+        let mut node = Command::new("node");
+        node.args([PAGE_LOADS, &self.cluster.gateway.http_url(), ADMIN_TOKEN, session]);
+        let mut node = node.stdin(Stdio::piped()).spawn().context("cannot run node")?;
+        // The browser closes when this does.
+        let _input = node.stdin.take();
+        ensure!(node.wait().await?.success(), "the pages could not be timed");
+        Ok(())
     }
 }
 

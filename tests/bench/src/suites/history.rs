@@ -1,13 +1,11 @@
 //! Whether a session's stored history costs anything, once the context window is full.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use resurgo_proto::ListEntriesRequest;
 
 use super::{median, report};
 use crate::{
-    load::{Until, millis},
+    load::Until,
     peer::{Peer, Resurgo},
     stand_in::StandIn,
     workload::Turn,
@@ -30,12 +28,10 @@ pub(crate) async fn run() -> Result<()> {
         let turns_from = |first: usize| move |_, index: usize| Turn::of(SESSION, first + index);
         interface.drive(1, Until::Turns(FILLING_TURNS), turns_from(older_turns)).await?;
 
-        let began = Instant::now();
         let newest =
             ListEntriesRequest { session: SESSION.into(), newest: true, ..Default::default() };
         let page = resurgo.cluster.client().chat().list_entries(newest).await?.into_inner();
         let of = |what: &str| format!("{} entries: {what}", page.last_number);
-        report(&of("the newest page"), millis(began.elapsed()), "ms");
 
         let next = older_turns + FILLING_TURNS;
         let timings = interface.drive(1, Until::Turns(TIMED_TURNS), turns_from(next)).await?;
@@ -46,6 +42,7 @@ pub(crate) async fn run() -> Result<()> {
         }
         report(&of("recovery"), median(recoveries.iter().map(|it| it.ms)), "ms");
         report(&of("memory"), median(recoveries.iter().map(|it| it.mib)), "MiB");
+        resurgo.time_pages(SESSION).await?;
     }
     Ok(())
 }

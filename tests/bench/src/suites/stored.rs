@@ -50,6 +50,7 @@ pub(crate) async fn run(Options { minutes }: Options) -> Result<()> {
         }
         report(&format!("resurgo {}", command.join(" ")), median(times), "ms");
     }
+    full.time_pages(SESSION).await?;
 
     let mut rounds = [Vec::new(), Vec::new()];
     for round in 0..ROUNDS {

@@ -32,7 +32,7 @@ pub use self::{
     installation::{ADMIN_TOKEN, CHAT_TOKEN, PEER_TOKEN, binary, free_address},
     node::Node,
 };
-use crate::wait::in_time;
+use crate::wait::{eventually, in_time};
 
 /// A coordinator and the gateway `a`. More of each can be added.
 pub struct Cluster {
@@ -161,6 +161,16 @@ impl Cluster {
         let output = self.try_cli(arguments).await?;
         ensure!(output.code == Some(0), "resurgo {arguments:?} failed: {output:#?}");
         Ok(output.stdout)
+    }
+
+    /// `status` gives up within a second, which a busy machine can take.
+    pub async fn status_says(&self, text: &str) -> Result<()> {
+        let probe = async || {
+            let status = self.cli(&["status"]).await?;
+            ensure!(status.to_lowercase().contains(text), "it says {status}");
+            Ok(())
+        };
+        eventually(text, probe).await
     }
 
     pub async fn cli_json(&self, arguments: &[&str]) -> Result<Value> {
