@@ -48,8 +48,11 @@ impl Transcript {
 
     /// Takes what has been read, up to the entry `last` that the turn's owner was told of. A read is
     /// not fenced, so what follows may be a later owner's intent, which would pass for this one's.
-    pub fn fill(&mut self, page: Vec<Entry>, last: u64) {
-        self.extend(page.into_iter().take_while(|entry| entry.number <= last));
+    /// It goes by name, too, which a deleted session may have left to another.
+    pub fn fill(&mut self, session_id: u64, page: Vec<Entry>, last: u64) {
+        if session_id == self.session_id {
+            self.extend(page.into_iter().take_while(|entry| entry.number <= last));
+        }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -90,8 +93,18 @@ mod tests {
         let entry = |(number, body)| Entry { number, body: Some(body), ..Entry::default() };
         let (mut transcript, mut progress) = (Transcript::default(), Progress::default());
 
-        transcript.fill((1..).zip(bodies).map(entry).collect(), 1);
+        transcript.fill(0, (1..).zip(bodies).map(entry).collect(), 1);
         transcript.catch_up("", &mut progress);
         assert_eq!(progress.current().unwrap().phase, CallPhase::Proposed);
+    }
+
+    #[test]
+    fn the_entries_of_a_deleted_sessions_successor_do_not_stand_in_for_its_own() {
+        let mut transcript = Transcript::default();
+        transcript.adopt(&mut Dispatch { session_id: 1, newest: 1, ..Dispatch::default() });
+        for (session_id, through) in [(2, 0), (1, 1)] {
+            transcript.fill(session_id, vec![Entry { number: 1, ..Entry::default() }], 1);
+            assert_eq!(transcript.through(), through);
+        }
     }
 }

@@ -143,7 +143,7 @@ pub struct Owed {
     pub chat: String,
     /// It was visibly given up or withdrawn, so it may be missing or late.
     pub excused: bool,
-    /// How many more copies are allowed: one for a warning, and one for each retry by an operator.
+    /// How many more copies are allowed: a warning gets two tries, and an operator's retry starts over.
     pub repeats: usize,
 }
 

@@ -31,11 +31,12 @@ impl CoordinatorService for Api {
             let db = &mut self.reader().await?;
             let transcript = Transcript::find(db, &range.session).await?;
             check_access(role, &range.session, transcript.as_ref().map(|it| it.open_to_chat))?;
+            let session_id = transcript.as_ref().map_or(0, |it| it.session.0);
             let page = match transcript {
                 Some(transcript) => transcript.page(db, &range, page_size(range.page_size)).await?,
                 None => ListEntriesResponse::default(),
             };
-            Ok(ReadEntriesResponse { page: Some(page) })
+            Ok(ReadEntriesResponse { page: Some(page), session_id })
         })
         .await
     }

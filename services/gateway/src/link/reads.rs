@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use resurgo_core::{limits::FRAME_BYTES, refusal::Refused};
 use resurgo_proto::{
-    Bytes, GetSetupRequest, ListEntriesRequest, ListEntriesResponse, ReadEntriesRequest, Role,
-    Setup, coordinator_service_client::CoordinatorServiceClient,
+    Bytes, GetSetupRequest, ListEntriesRequest, ListEntriesResponse, ReadEntriesRequest,
+    ReadEntriesResponse, Role, Setup, coordinator_service_client::CoordinatorServiceClient,
 };
 use resurgo_service::{client::Authorized, status::from_status};
 use tokio::{
@@ -36,12 +36,20 @@ impl Link {
         role: Role,
         range: ListEntriesRequest,
     ) -> Result<ListEntriesResponse, Refused> {
+        Ok(self.read_session(role, range).await?.page.unwrap_or_default())
+    }
+
+    pub(crate) async fn read_session(
+        &self,
+        role: Role,
+        range: ListEntriesRequest,
+    ) -> Result<ReadEntriesResponse, Refused> {
         let request = ReadEntriesRequest { range: Some(range), role: role.into() };
         let response = self.read(|mut client| {
             let request = request.clone();
             async move { client.read_entries(request).await }
         });
-        Ok(response.await?.page.unwrap_or_default())
+        response.await
     }
 
     pub(crate) async fn read_setup(&self, hash: &Bytes) -> Result<Setup, Refused> {

@@ -148,8 +148,11 @@ impl Run {
             let session = self.dispatch.session.clone();
             let range =
                 ListEntriesRequest { session, after, page_size: 1000, ..Default::default() };
-            match self.while_owned(self.agent.link.read_entries(Role::Admin, range)).await? {
-                Ok(page) => self.transcript.fill(page.entries, number),
+            match self.while_owned(self.agent.link.read_session(Role::Admin, range)).await? {
+                Ok(read) => {
+                    let entries = read.page.unwrap_or_default().entries;
+                    self.transcript.fill(read.session_id, entries, number);
+                }
                 Err(refused) if refused.is_retryable() => continue,
                 Err(refused) => return Err(unreadable(&refused)),
             }

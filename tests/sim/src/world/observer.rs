@@ -23,6 +23,7 @@ pub(super) struct Observer {
     pub(super) resets: BTreeMap<SessionId, Vec<u64>>,
     /// Each delivery's place in `Ledger::owed`.
     owed: BTreeMap<DeliveryId, usize>,
+    warnings: BTreeSet<DeliveryId>,
     dispatches: BTreeSet<(u64, u64)>,
 }
 
@@ -172,7 +173,9 @@ impl World {
             (None, Some(row)) => {
                 self.observer.owed.insert(id, self.ledger.owed.len());
                 let chat = format!("{}:{}", row.route.account, row.route.chat);
-                let repeats = (row.purpose == Purpose::Warning).into();
+                let is_warning = row.purpose == Purpose::Warning;
+                self.observer.warnings.extend(is_warning.then_some(id));
+                let repeats = is_warning.into();
                 self.ledger.owed.push(Owed { key: id.to_string(), chat, excused: false, repeats });
             }
             // A turn that is stopped or told of a failure withdraws the rest of its message.
@@ -223,7 +226,8 @@ impl World {
                     match requests.operations.iter().find(|(request, _)| request == id) {
                         Some((_, Operation::DropDelivery(row))) => self.excuse(*row),
                         Some((_, Operation::RetryDelivery(row))) => {
-                            self.owed(*row).into_iter().for_each(|owed| owed.repeats += 1);
+                            let tries = 1 + usize::from(self.observer.warnings.contains(row));
+                            self.owed(*row).into_iter().for_each(|owed| owed.repeats += tries);
                         }
                         _ => {}
                     }

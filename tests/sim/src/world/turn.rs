@@ -77,16 +77,22 @@ impl World {
             }
             return self.take_step(run);
         }
-        self.read(run.gateway, run.dispatch.session.clone(), after, move |world, entries| {
-            if run.hold.is_lost() {
-                return world.end_run(run);
-            }
-            run.transcript.fill(entries, number);
-            if run.transcript.through() == after {
-                return world.commit_step(run, write::Step::Fail("its history is gone".to_owned()));
-            }
-            world.catch_up(run, number);
-        });
+        self.read(
+            run.gateway,
+            run.dispatch.session.clone(),
+            after,
+            move |world, session_id, entries| {
+                if run.hold.is_lost() {
+                    return world.end_run(run);
+                }
+                run.transcript.fill(session_id, entries, number);
+                if run.transcript.through() == after {
+                    return world
+                        .commit_step(run, write::Step::Fail("its history is gone".to_owned()));
+                }
+                world.catch_up(run, number);
+            },
+        );
     }
 
     /// Reads go beside the stream, and are tried until a coordinator answers.
@@ -95,14 +101,15 @@ impl World {
         pid: Pid,
         session: String,
         after: u64,
-        then: impl FnOnce(&mut Self, Vec<Entry>) + 'static,
+        then: impl FnOnce(&mut Self, u64, Vec<Entry>) + 'static,
     ) {
         if !self.reachable_leader(pid).is_some_and(|leader| self.agenda.is_running(leader)) {
             return self.after(500, pid, move |world| world.read(pid, session, after, then));
         }
         let entries = self.store.transcript(&session).iter().skip(after as usize);
         let page = entries.take(self.dice.pick([4, 1000])).cloned().collect();
-        self.soon(pid, move |world| then(world, page));
+        let session_id = self.store.sessions.get(&*session).map_or(0, |session| session.id.0);
+        self.soon(pid, move |world| then(world, session_id, page));
     }
 
     fn take_step(&mut self, run: Box<Run>) {
@@ -150,7 +157,7 @@ impl World {
         let Run { gateway: pid, dispatch, transcript, progress, evidence, .. } = *run;
         self.gateway(pid).transcripts.insert(dispatch.session_id, transcript);
         let Some(evidence) = evidence else { return };
-        self.read(pid, dispatch.session, progress.last, move |world, entries| {
+        self.read(pid, dispatch.session, progress.last, move |world, _, entries| {
             let result = evidence.result.as_ref();
             if result.is_some_and(|result| transcript::gave_up_on(&entries, &result.call_id)) {
                 world.tell(pid, command::Body::Evidence(evidence));

@@ -70,7 +70,7 @@ pub(crate) async fn small_ones(
 
 /// A session's transcript as it stood at one moment.
 pub(crate) struct Transcript {
-    session: SessionId,
+    pub(crate) session: SessionId,
     pub(crate) open_to_chat: bool,
     archived: u64,
     last_number: u64,
