@@ -46,7 +46,7 @@ impl Api {
             turns: turns::latest(db, id, TURNS).await?,
             events: recoveries::latest(db, id, EVENTS).await?,
             deliveries: deliveries::of_session(db, key, DELIVERIES).await?,
-            delivered: delivered::latest(db, id, TURNS, DELIVERIES).await?,
+            delivered: delivered::latest(db, id, DELIVERIES).await?,
             advice: String::new(),
         };
         Ok(GetSessionResponse { advice: advise(&facts), ..facts })

@@ -20,6 +20,9 @@ use crate::store::{
     sql::{Batch, Connection, Row, Statement, Value, labels, values},
 };
 
+/// How far back a session's latest turns are looked for.
+pub(super) const RECENT_ENTRIES: u32 = 2000;
+
 const UPSERT: Statement = Statement::Upsert {
     table: "turns",
     key: "id",
@@ -246,9 +249,11 @@ pub(crate) async fn latest(
     session: SessionId,
     count: u32,
 ) -> Result<Vec<TurnInfo>> {
-    // Ordering by id would tempt the planner to walk every session's turns.
-    let sql = "SELECT * FROM turns WHERE session_id = $1 ORDER BY first_entry DESC LIMIT $2";
-    let mut turns = db.all(sql, values![session, count], parse_info).await?;
+    // Through the newest entries, because no index has a session's turns in order.
+    let sql = "SELECT * FROM turns WHERE id IN (
+                 SELECT turn_id FROM entries WHERE session_id = $1 ORDER BY number DESC LIMIT $3
+               ) ORDER BY first_entry DESC LIMIT $2";
+    let mut turns = db.all(sql, values![session, count, RECENT_ENTRIES], parse_info).await?;
     turns.reverse();
     Ok(turns)
 }
