@@ -21,7 +21,7 @@ const COMMANDS: [&[&str]; 14] = [
     &["sessions", "--state", "tombstoned"],
     &["explain", SESSION],
     &["history", SESSION],
-    &["send", "--session", "cli", "hello"],
+    &["send", "--session", "cli", "bench-turn=cli;"],
     &["usage"],
     &["tasks"],
     &["cron", "list"],
