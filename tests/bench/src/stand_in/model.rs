@@ -71,7 +71,8 @@ impl Model {
     pub(super) async fn complete(&self, body: &[u8]) -> Result<String> {
         let (index, start) =
             self.turn_marker.find_iter(body).enumerate().last().unwrap_or_default();
-        let turn = &body[start + TURN_MARKER.len()..];
+        // The probe of `resurgo doctor` has no body.
+        let turn = body.get(start + TURN_MARKER.len()..).unwrap_or_default();
         let id = str::from_utf8(&turn[..memchr::memchr(b';', turn).unwrap_or(0)])?;
         if *self.hanging.borrow() {
             lock(&self.held).entry(id.to_owned()).or_insert_with(Instant::now);
