@@ -9,8 +9,16 @@ use std::{
 
 pub use secrecy::{ExposeSecret, SecretString};
 
-/// Anything shorter would match ordinary text, and protects nothing.
-const SHORTEST_REDACTED: usize = 8;
+/// A secret this long does not occur by chance. A shorter one is redacted only as a whole word.
+pub(crate) const UNMISTAKABLE_BYTES: usize = 8;
+/// Anything shorter is a word of ordinary text too often, and protects nothing.
+const SHORTEST_REDACTED: usize = 4;
+/// What people give a server that wants a key and checks none. Everyone knows these.
+const PLACEHOLDERS: [&str; 16] = [
+    "dummy", "empty", "example", "fake", "false", "ignored", "llama", "local", "none", "null",
+    "ollama", "resurgo", "test", "true", "unused", "vllm",
+];
+const REDACTED: &str = "[redacted]";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {
@@ -58,7 +66,7 @@ pub struct Redactor {
 impl Redactor {
     pub fn new(secrets: impl IntoIterator<Item = SecretString>) -> Self {
         let mut secrets: Vec<_> = secrets.into_iter().collect();
-        secrets.retain(|secret| secret.expose_secret().len() >= SHORTEST_REDACTED);
+        secrets.retain(|secret| !is_placeholder(secret.expose_secret()));
         // Longest first, so that a secret which contains another leaves nothing behind.
         secrets.sort_by_key(|secret| Reverse(secret.expose_secret().len()));
         Self { secrets: secrets.into() }
@@ -68,11 +76,34 @@ impl Redactor {
     pub fn redact(&self, mut text: String) -> String {
         for secret in self.secrets.iter().map(ExposeSecret::expose_secret) {
             if text.contains(secret) {
-                text = text.replace(secret, "[redacted]");
+                text = match secret.len() {
+                    UNMISTAKABLE_BYTES.. => text.replace(secret, REDACTED),
+                    _ => redact_word(&text, secret),
+                };
             }
         }
         text
     }
+}
+
+fn is_placeholder(secret: &str) -> bool {
+    secret.len() < SHORTEST_REDACTED
+        || PLACEHOLDERS.iter().any(|it| it.eq_ignore_ascii_case(secret))
+}
+
+fn redact_word(text: &str, word: &str) -> String {
+    let is_wordy = |it: char| it.is_ascii_alphanumeric();
+    let (mut redacted, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(word) {
+        let (before, end) = (&text[..start], start + word.len());
+        // In JSON and in log fields, a line break or a tab is written with a letter.
+        let follows_escape = ["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape));
+        if (follows_escape || !before.ends_with(is_wordy)) && !text[end..].starts_with(is_wordy) {
+            redacted.extend([&text[copied..start], REDACTED]);
+            copied = end;
+        }
+    }
+    redacted + &text[copied..]
 }
 
 #[cfg(test)]
@@ -97,5 +128,24 @@ mod tests {
         let redactor = Redactor::new(["hunter22".into(), "db:hunter22@host".into(), "a".into()]);
         let text = redactor.redact("a db:hunter22@host, a hunter22".into());
         assert_eq!(text, "a [redacted], a [redacted]");
+    }
+
+    #[test]
+    fn a_short_secret_is_redacted_wherever_it_is_a_word_of_its_own() {
+        let redactor = Redactor::new(["tiger".into(), "4711".into()]);
+        let text =
+            redactor.redact(r#"tiger db://me:tiger@host "a\ntiger" PIN_4711 密码4711"#.into());
+        let expected = r#"* db://me:*@host "a\n*" PIN_* 密码*"#;
+        assert_eq!(text, expected.replace('*', REDACTED));
+
+        let ordinary = "tigers and a papertiger, order 147112";
+        assert_eq!(redactor.redact(ordinary.into()), ordinary);
+    }
+
+    #[test]
+    fn a_placeholder_key_leaves_text_alone() {
+        let redactor = Redactor::new(["x", "key", "none", "EMPTY", "ollama"].map(Into::into));
+        let text = "x = key; display: none; EMPTY; ollama serve";
+        assert_eq!(redactor.redact(text.into()), text);
     }
 }

@@ -7,11 +7,13 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{Config, ConfigError};
 use crate::{
     auth::{TokenRole, Tokens},
-    secrets::{self, Redactor},
+    secrets::{self, Redactor, UNMISTAKABLE_BYTES},
 };
 
 /// An MCP server's variable counts as a secret if its name holds one of these.
 const SECRET_WORDS: [&str; 6] = ["AUTH", "CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
+/// A short value needs a plainer name: `MAX_TOKENS` and `SORT_KEY` hold ordinary numbers and words.
+const SECRET_ENDINGS: [&str; 5] = ["API_KEY", "PASS", "PASSWORD", "SECRET", "TOKEN"];
 
 impl Config {
     /// `None` means SQLite in the home folder.
@@ -41,9 +43,8 @@ impl Config {
         let database_url = self.database_url().ok().flatten();
 
         let mcp_env = || self.mcp.values().flat_map(|server| &server.env);
-        let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.contains(word));
         let mcp_secrets = mcp_env()
-            .filter(|(name, _)| is_secret(&name.to_uppercase()))
+            .filter(|(name, value)| is_secret(&name.to_uppercase(), value.expose_secret()))
             .map(|(_, value)| value.clone());
 
         let passwords: Vec<_> = (self.model.chain().filter_map(|model| model.base_url.as_deref()))
@@ -82,6 +83,13 @@ impl Config {
         });
         let channels = self.channels.secret_variables().map(|name| ("a channel".into(), name));
         models.chain(servers).chain(channels)
+    }
+}
+
+fn is_secret(name: &str, value: &str) -> bool {
+    match value.len() {
+        UNMISTAKABLE_BYTES.. => SECRET_WORDS.iter().any(|word| name.contains(word)),
+        _ => SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)),
     }
 }
 

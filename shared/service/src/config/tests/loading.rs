@@ -147,6 +147,15 @@ fn secrets_stay_out_of_errors_and_debug_output_and_are_redacted() {
 }
 
 #[test]
+fn short_passwords_are_redacted_and_short_settings_are_not() {
+    let text = "coordinator.database_url = 'postgres://me:tiger@db/x'\n\
+                mcp.shop.command = 'shop'\n\
+                mcp.shop.env = { SHOP_TOKEN = 'ab12', MAX_TOKENS = '4096', SORT_KEY = 'name' }";
+    let redactor = Installation::with(text).load(&[]).unwrap().redactor();
+    assert_eq!(redactor.redact("tiger ab12 4096 name".into()), "[redacted] [redacted] 4096 name");
+}
+
+#[test]
 fn only_the_gateways_check_needs_the_named_secrets() {
     let config = load("model = { name = 'm', api_key_env = 'NO_SUCH_KEY' }", &[]).unwrap();
     assert_says(config.check_secrets(), &["the model \"m\"", "NO_SUCH_KEY is not set"]);
