@@ -37,6 +37,14 @@ impl Budget {
         }
     }
 
+    /// The company that a turn may keep once its attempt has made progress or waited. A turn that
+    /// has cost another a whole cycle has been charged as often itself, so from that many charges
+    /// on it stays under suspicion.
+    pub(crate) fn suspicion(self, max_attempts: u32) -> Option<Trial> {
+        let trial = if self.is_spent(max_attempts) { Trial::Alone } else { Trial::Together };
+        (self.total >= max_attempts).then_some(trial)
+    }
+
     pub(crate) fn charge(&mut self) {
         self.cycle += 1;
         self.total += 1;
@@ -47,10 +55,9 @@ impl Budget {
         self.total = self.total.saturating_sub(1);
     }
 
-    /// Ends the cycle, and says whether that clears the turn of suspicion. It does not if the turn
-    /// has made progress before and then been interrupted again.
-    pub(crate) fn progress(&mut self) -> bool {
-        std::mem::take(&mut self.cycle) == self.total
+    /// Says whether a cycle was under way.
+    pub(crate) fn end_cycle(&mut self) -> bool {
+        std::mem::take(&mut self.cycle) > 0
     }
 }
 

@@ -47,14 +47,19 @@ impl Lane {
     }
 
     fn admits(self, boot: &Boot) -> bool {
-        // A last attempt is alone among the trials, so it is the first of them.
-        let hosts_last_attempt = || boot.trials.values().next() == Some(&Trial::Alone);
         match self {
             Self::Continuing | Self::Fresh => true,
-            Self::FirstAttempt | Self::Wave => !hosts_last_attempt(),
-            Self::Cron => !hosts_last_attempt() && !boot.breaker_tripped,
-            Self::LastAttempt => boot.trials.is_empty(),
+            Self::FirstAttempt | Self::Wave => boot.may_host(Trial::Together),
+            Self::Cron => boot.may_host(Trial::Together) && !boot.breaker_tripped,
+            Self::LastAttempt => boot.may_host(Trial::Alone),
         }
+    }
+}
+
+impl Boot {
+    fn may_host(&self, trial: Trial) -> bool {
+        // A last attempt is alone among the trials, so it is the first of them.
+        self.trials.values().next().is_none_or(|first| trial.max(*first) < Trial::Alone)
     }
 }
 
@@ -125,8 +130,13 @@ impl Coordinator {
 
     /// The gateway that has the session cached if it will do, or else the least busy one.
     fn choose_boot(&self, turn: &Turn, lane: Lane) -> Option<BootId> {
+        // For an interrupted turn, its lane sets the company.
+        let suspicion = (turn.budget.suspicion(self.settings.max_attempts))
+            .filter(|_| turn.state != TurnState::Interrupted);
         let has_room = |boot: &Boot| {
-            boot.stream.is_some() && boot.turns.len() < boot.abilities.capacity as usize
+            boot.stream.is_some()
+                && boot.turns.len() < boot.abilities.capacity as usize
+                && suspicion.is_none_or(|trial| boot.may_host(trial))
         };
         let if_fit = |id: BootId, fit: &dyn Fn(&Boot) -> bool| {
             self.boots.get(&id).is_some_and(fit).then_some(id)

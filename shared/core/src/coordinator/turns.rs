@@ -156,6 +156,7 @@ impl Coordinator {
                 turn.last_boot = Some(boot);
                 if let Some(boot) = self.boots.get_mut(&boot) {
                     boot.turns.insert(id);
+                    let trial = trial.or(turn.budget.suspicion(self.settings.max_attempts));
                     boot.trials.extend(trial.map(|trial| (id, trial)));
                 }
             }

@@ -85,12 +85,10 @@ impl Coordinator {
 
     fn end_cycle(&mut self, id: TurnId) {
         let turn = self.turn_mut(id);
-        let cleared = turn.budget.progress();
-        if let TurnState::Owned { boot, trial: Some(_) } = turn.state {
-            self.free_wave_place(id);
-            if cleared {
-                self.set_state(id, TurnState::Owned { boot, trial: None });
-            }
+        if turn.budget.end_cycle()
+            && let Some(boot) = turn.owner()
+        {
+            self.set_state(id, TurnState::Owned { boot, trial: None });
         }
     }
 

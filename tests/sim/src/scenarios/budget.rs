@@ -30,6 +30,35 @@ fn a_turn_that_kills_its_gateway_every_time_takes_none_of_200_others_with_it() {
 }
 
 #[test]
+fn a_turn_that_makes_progress_or_waits_between_its_kills_takes_no_other_with_it() {
+    let command = Act::Exec { background: false, lasts: 2 * SECOND };
+    let plans = [
+        vec![Act::Crash(3), Act::Crash(FOR_EVER)],
+        vec![Act::Crash(3), command.clone(), Act::Crash(FOR_EVER)],
+        vec![Act::Crash(3); 4],
+        vec![Act::Crash(1); 10],
+        Vec::from_iter((0..10).flat_map(|_| [Act::Crash(1), command.clone()])),
+    ];
+    // The others outlast every kill, and they too make progress and wait in between.
+    let slow = [Act::Think(15 * SECOND), command, Act::Think(SECOND), Act::Think(15 * SECOND)];
+    for (plan, seed) in plans.iter().flat_map(|plan| (0..30).map(move |seed| (plan, seed))) {
+        let mut world = World::new(seed, Settings::default(), false);
+        (0..=seed % 2).for_each(|_| _ = world.add_host(Host::default()));
+        world.run_for(SECOND);
+        for index in 0..10 {
+            let plan = if index == seed % 10 { plan.clone() } else { slow.to_vec() };
+            world.send_plan(&format!("s{index}"), admin(), plan);
+        }
+        world.rest();
+
+        let tombstoned = world.store.sessions.values().filter(|session| session.tombstoned);
+        let tombstoned = Vec::from_iter(tombstoned.map(|it| &*it.key));
+        assert_eq!(tombstoned, [format!("s{}", seed % 10)], "seed {seed} of {plan:?}");
+        world.finish();
+    }
+}
+
+#[test]
 fn first_attempts_go_together_second_ones_in_waves_and_third_ones_alone() {
     let mut world = World::with_gateway();
     for index in 0..100 {
@@ -70,7 +99,7 @@ fn a_scheduled_run_stays_off_the_gateway_of_a_last_attempt_until_that_makes_prog
     // The breaker would hold the run back too.
     let settings = Settings { breaker_boots: 100, ..Settings::default() };
     let mut world = World::new(0, settings, false).and_gateway(Host::default());
-    world.ask([Act::Think(MINUTE)]);
+    world.ask([Act::Think(MINUTE), Act::Think(MINUTE)]);
     for _ in 0..3 {
         world.run_for(5 * SECOND);
         world.crash();
