@@ -101,7 +101,7 @@ impl Coordinator {
                 (boot.tasks.contains(&id), Some(**boot_id) == preferred, !boot.draining)
             });
         let Some((&boot_id, boot)) = watcher else {
-            return self.timers.set(Timer::OrphanedTask(id), self.now + self.settings.task_grace);
+            return self.begin_grace(id);
         };
         boot.tasks.insert(id);
         let run = RunTask {
@@ -124,16 +124,22 @@ impl Coordinator {
         }
     }
 
+    /// While no gateway is up at all, the next one may well find the outcome, and its hello offers
+    /// the command again. Later hellos leave a running grace alone, or they could put it off for ever.
+    fn begin_grace(&mut self, id: TaskId) {
+        let timer = Timer::OrphanedTask(id);
+        if self.boots.values().any(Boot::is_serving) && !self.timers.is_set(timer) {
+            self.timers.set(timer, self.now + self.settings.task_grace);
+        }
+    }
+
     pub(super) fn give_up_on_task(&mut self, id: TaskId) {
-        // While no gateway is up at all, the next one may well find the outcome.
         if self.boots.values().any(Boot::is_serving) {
             self.end_task(
                 id,
                 TaskState::Lost,
                 "No gateway can see its keeper any more.".to_owned(),
             );
-        } else {
-            self.offer_task(id, None);
         }
     }
 

@@ -108,6 +108,39 @@ fn a_command_that_no_gateway_can_see_is_lost_after_five_minutes_and_not_run_agai
 }
 
 #[test]
+fn gateways_that_come_and_go_do_not_put_off_the_loss_of_a_command() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Exec { background: true, lasts: HOUR }]);
+    world.run_for(5 * SECOND);
+    world.hosts[0].records += 1;
+    for _ in 0..3 {
+        world.crash();
+        world.run_for(2 * MINUTE);
+    }
+    assert!(world.inputs("main").last().unwrap().contains("was lost"));
+    world.finish();
+}
+
+#[test]
+fn a_command_is_not_given_up_while_no_gateway_could_look_for_it() {
+    let mut world =
+        World::without_gateway().and_gateway(Host { supervised: false, ..Host::default() });
+    world.ask([Act::Exec { background: false, lasts: MINUTE }]);
+    world.run_for(SECOND);
+    world.crash();
+    world.run_for(9 * MINUTE);
+    world.add_host(Host { records: 1, ..Host::default() });
+    world.run_for(4 * MINUTE);
+    world.start_gateway(0);
+    world.rest();
+    assert_eq!(
+        (world.turn("main").status(), world.ledger.effects.len()),
+        (TurnStatus::Completed, 1)
+    );
+    world.finish();
+}
+
+#[test]
 fn an_ended_task_is_kept_for_seven_days() {
     let mut world = World::with_gateway();
     world.ask([Act::Exec { background: false, lasts: 5 }]);
