@@ -194,7 +194,7 @@ impl Decision {
 
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Hold => "the session is tombstoned",
+            Self::Hold => "it was stopped, or its session is tombstoned",
             Self::Complete => "the reply was already stored",
             Self::Fail(Failure::OtherOwner) => "another owner decides whether it runs again",
             Self::Fail(Failure::SubagentTooOld) => "the subagent was interrupted too long ago",

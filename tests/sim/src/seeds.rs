@@ -97,8 +97,10 @@ mod tests {
         assert!(sweep.failures.is_empty(), "{:#?}", sweep.failures);
 
         let faults = Fault::ALL.iter().map(|fault| format!("{fault:?}"));
-        // The other rows leave no record, or need a damaged store: the scenarios cover them.
+        // The other row needs a damaged store: the scenarios cover it.
         let decisions = [
+            Decision::Hold,
+            Decision::KeepWaiting,
             Decision::Fail(Failure::OtherOwner),
             Decision::Fail(Failure::SubagentTooOld),
             Decision::Resend(Resend::UnknownEffect(String::new())),

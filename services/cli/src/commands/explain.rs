@@ -23,7 +23,7 @@ fn describe(report: &GetSessionResponse) -> String {
     let mut parts = vec![
         format!("Session {} is {}.", info.session, words::name(info.state())),
         table(&report.turns, "It has no turns."),
-        table(&report.events, "No turn of it has needed recovery."),
+        table(&report.events, "It has no recovery decisions."),
         table(&report.deliveries, ""),
         report.advice.clone(),
     ];

@@ -273,6 +273,9 @@ impl Coordinator {
             self.gateways.remove(&boot.name);
             self.batch.changes.gateways.insert(boot.name, None);
         }
+        if life == Life::Lost {
+            self.log_waits(boot.heard_at);
+        }
         self.release_outbox(id);
         for turn in boot.turns {
             // Settling one turn can stop another, its subagent's for example.

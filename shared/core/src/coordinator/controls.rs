@@ -10,6 +10,7 @@ use crate::{
     control::{Control, HELP},
     ids::SessionKey,
     journal, notices,
+    recovery::Decision,
     state::{Cancel, TurnState, Wait},
 };
 
@@ -96,6 +97,8 @@ impl Coordinator {
             let turn = self.turn(id);
             if let Some(owner) = turn.owner() {
                 self.direct(owner, directive::Body::Cancel(Held { id: id.0, epoch: turn.epoch.0 }));
+            } else if turn.state == TurnState::Interrupted {
+                self.log_last_decision(id, &Decision::Hold, "failed");
             }
             self.end_with(id, ending());
         }

@@ -12,7 +12,7 @@ use crate::{
     journal::CallPhase,
     notices,
     recovery::{self, Decision, Failure, Interruption, Tail},
-    state::{Recovery, TurnState},
+    state::{Recovery, Turn, TurnState, Wait},
     time::Time,
 };
 
@@ -133,7 +133,25 @@ impl Coordinator {
         self.session_in_memory(session).work.run = run;
     }
 
-    fn log_last_decision(&mut self, id: TurnId, decision: &Decision, status: &str) {
+    /// A waiting turn holds no gateway, so a death does not interrupt it. Its user sees the death
+    /// all the same, and so does the record of each that no live gateway has last run.
+    pub(super) fn log_waits(&mut self, died_at: Time) {
+        let outlived = |turn: &Turn| {
+            let tail = match turn.state {
+                _ if turn.last_boot.is_some_and(|boot| self.boots.contains_key(&boot)) => None,
+                TurnState::Waiting(Wait::Approval) => Some(Tail::Approval),
+                TurnState::Waiting(_) => Some(Tail::OpenCall),
+                _ => None,
+            };
+            Some((turn.id, Interruption { at: died_at, tail: tail? }))
+        };
+        for (id, death) in Vec::from_iter(self.turns.values().filter_map(outlived)) {
+            let decision = Decision::KeepWaiting;
+            self.store_event(id, death, &decision, "waiting", decision.reason());
+        }
+    }
+
+    pub(super) fn log_last_decision(&mut self, id: TurnId, decision: &Decision, status: &str) {
         self.log_recovery(id, decision, status, decision.reason());
         self.turn_mut(id).interruption = None;
     }
@@ -145,11 +163,23 @@ impl Coordinator {
     }
 
     fn log_recovery(&mut self, id: TurnId, decision: &Decision, status: &str, reason: &str) {
-        let event_id = EventId(self.new_id());
         let turn = self.turn(id);
         let waiting = Interruption { at: self.now, tail: Tail::of(&turn.progress) };
         let interruption =
             turn.interruption.filter(|_| waiting.tail != Tail::Approval).unwrap_or(waiting);
+        self.store_event(id, interruption, decision, status, reason);
+    }
+
+    fn store_event(
+        &mut self,
+        id: TurnId,
+        interruption: Interruption,
+        decision: &Decision,
+        status: &str,
+        reason: &str,
+    ) {
+        let event_id = EventId(self.new_id());
+        let turn = self.turn(id);
         let owner = turn.owner().and_then(|owner| self.boots.get(&owner));
         let recovery = Recovery {
             id: event_id,

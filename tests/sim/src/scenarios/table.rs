@@ -42,6 +42,26 @@ fn a_stopped_turn_does_not_resume() {
     world.finish();
 }
 
+#[test]
+fn a_turn_that_is_stopped_while_it_is_interrupted_is_held_and_that_is_recorded() {
+    let mut world =
+        World::without_gateway().and_gateway(Host { supervised: false, ..Host::default() });
+    world.ask([SLOW]);
+    world.run_for(SECOND);
+    world.add_host(Host { capacity: 0, ..Host::default() });
+    world.crash_gateway(world.gateways()[0]);
+    world.wait_for(|world| world.turn("main").status() == TurnStatus::Interrupted);
+    world.send_text("main", admin(), "/stop".to_owned());
+    world.rest();
+    world.start_gateway(0);
+    world.rest();
+
+    let turn = world.turn("main");
+    assert_eq!((world.decisions(turn.id), turn.status()), (vec!["hold"], TurnStatus::Stopped));
+    assert_eq!(world.ledger.requests.len(), 1);
+    world.finish();
+}
+
 /// No commit leaves a turn in either state, so only a repaired or damaged store can.
 #[test]
 fn a_tombstone_holds_a_turn_and_a_stored_reply_completes_it_before_any_other_row() {
@@ -122,12 +142,27 @@ fn a_turn_that_waits_for_a_command_goes_on_waiting_uncharged() {
     world.wait_for(has_effects(1));
     let turn = world.turn("main");
     assert_eq!(turn.state, TurnState::Waiting(Wait::Task));
-    let decision = recovery::decide(&turn, false, None, &world.settings, world.clock());
-    assert_eq!(decision, Decision::KeepWaiting);
 
-    assert_eq!(world.crash_when(|_| true), (vec![], TurnStatus::Completed));
+    assert_eq!(world.crash_when(|_| true), (vec!["wait"], TurnStatus::Completed));
+    assert_eq!(world.store.recoveries[0].event.state, "open_call");
     assert_eq!((world.ledger.effects.len(), world.turn("main").budget.total), (1, 0));
     world.finish();
+}
+
+#[test]
+fn a_wait_is_recorded_when_its_own_gateway_dies_and_not_when_another_does() {
+    let mut world = World::with_gateway();
+    let own = world.gateways()[0];
+    world.ask([Act::Pay]);
+    world.run_for(SECOND);
+    let (turn, other) = (world.turn("main").id, world.add_host(Host::default()));
+    for (gateway, decisions) in [(other, &[][..]), (own, &["wait"])] {
+        world.run_for(SECOND);
+        world.crash_gateway(gateway);
+        world.run_for(15 * SECOND);
+        assert_eq!(world.decisions(turn), decisions);
+    }
+    assert_eq!(world.turn("main").state, TurnState::Waiting(Wait::Approval));
 }
 
 #[test]
