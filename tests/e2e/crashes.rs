@@ -109,6 +109,24 @@ async fn a_kill_during_a_write_gives_one_notice_and_no_second_write() -> Result<
 }
 
 #[tokio::test]
+async fn the_draft_of_a_write_that_a_kill_cut_short_is_removed_by_the_next_gateway() -> Result<()> {
+    let save = json!({ "path": "notes/a.txt", "content": "first" });
+    let model = FakeModel::start(move |_| Answer::call("write_file", save.clone())).await?;
+    let cluster = Cluster::new(model.config())?;
+    cluster.coordinator.start().await?;
+    cluster.gateway.spawn_failing_at("file-before-rename")?;
+    cluster.gateway.ready().await?;
+    drop(cluster.client().call(request("s", "save it", "key")).await);
+    cluster.gateway.exited().await?;
+
+    let files_in = |folder| fs::read_dir(cluster.workspace().join(folder)).map(Iterator::count);
+    assert_eq!((files_in(".")?, files_in("notes")?), (3, 1));
+    cluster.gateway.start().await?;
+    assert_eq!((files_in(".")?, files_in("notes")?), (2, 0));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_resumed_turn_keeps_its_finished_steps() -> Result<()> {
     let model = FakeModel::start(|request| match request.results()[..] {
         [] => Answer::call("read_file", json!({ "path": "a.txt" })),

@@ -48,6 +48,10 @@ impl FakeMcp {
         self.read("starts").lines().count()
     }
 
+    pub fn cancellations(&self) -> usize {
+        self.read("cancellations").lines().count()
+    }
+
     /// The `params` of every `tools/call`, oldest first.
     pub fn calls(&self) -> Vec<Value> {
         calls_in(&self.read("calls"))

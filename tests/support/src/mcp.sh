@@ -1,4 +1,4 @@
-# A stdio MCP server. It notes its starts and its calls in files beside this one.
+# A stdio MCP server. It notes its starts, calls and cancellations in files beside this one.
 # shellcheck shell=sh
 cd "$(dirname "$0")" || exit
 echo start >>starts
@@ -13,6 +13,7 @@ while read -r request; do
   id=$(printf %s "$request" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
   case $request in *'"tools/call"'*) printf '%s\n' "$request" >>calls ;; esac
   case $request in
+  *'"notifications/cancelled"'*) echo cancelled >>cancellations ;;
   *'"notifications/'*) ;;
   *'"initialize"'*)
     server='"serverInfo":{"name":"fake","version":"1"}'

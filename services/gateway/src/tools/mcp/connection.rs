@@ -37,6 +37,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 const LIST_PAGES: usize = 100;
 /// How long a failed server's last words may take to arrive.
 const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long a server has to act on a cancellation, before its connection is dropped and it is killed.
+const CANCEL_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
     service: RunningService<RoleClient, Client>,
@@ -81,16 +83,21 @@ impl Connection {
         !self.service.is_transport_closed()
     }
 
+    /// A call that times out or is dropped is cancelled at the server, by the client library.
     pub(super) async fn call(
         &self,
         request: CallToolRequestParams,
         limit: Duration,
     ) -> Result<CallToolResult, McpError> {
-        let error = match timeout(limit, self.service.call_tool_once(request)).await {
+        let answer = timeout(limit, self.service.call_tool_once(request)).await;
+        let error = match answer {
             Ok(Ok(CallToolResponse::Complete(result))) => return Ok(result),
             Ok(Ok(_)) => McpError::Unfinished,
             Ok(Err(error)) => error.into(),
-            Err(_) => McpError::TimedOut(limit),
+            Err(_) => {
+                tokio::time::sleep(CANCEL_GRACE).await;
+                McpError::TimedOut(limit)
+            }
         };
         match (&self.child, &error) {
             (Some(child), McpError::Broke(_)) => Err(child.explain(error).await),

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use resurgo_test_support::mcp::FakeMcp;
+use resurgo_test_support::{mcp::FakeMcp, wait::until};
 use serde_json::Value;
 use tokio::net::TcpListener;
 
@@ -77,6 +77,19 @@ async fn a_server_that_dies_or_babbles_leaves_the_call_unknown_and_is_started_af
 }
 
 #[tokio::test]
+async fn a_server_hears_of_a_call_that_is_dropped_or_times_out() {
+    let fake = FakeMcp::new().unwrap();
+    let servers = servers(stdio(&fake), &fake);
+    tokio::select! {
+        output = call(&servers, "shop__babble") => panic!("{output:?}"),
+        arrived = fake.wait_for_calls(1) => arrived.unwrap(),
+    }
+    until("a cancellation", || fake.cancellations() == 1).await.unwrap();
+    assert!(matches!(call(&servers, "shop__babble").await, Output::MayHaveRun(_)));
+    assert_eq!((fake.starts(), fake.cancellations()), (1, 2));
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_start_offers_no_tools_and_says_why() {
     let fake = FakeMcp::new().unwrap();
     let args = vec!["-c".into(), "echo no licence >&2".into()];
@@ -126,7 +139,7 @@ fn answer_over_http(request: &Value, calls: &Mutex<Vec<String>>) -> Response {
     let error = |status: StatusCode, code: i32| {
         (status, reply("error", json!({"code": code, "message": "no"}))).into_response()
     };
-    let tools = ["ok", "cut", "crash", "forget", "invalid", "404", "500", "503"];
+    let tools = ["ok", "cut", "crash", "forget", "invalid", "hang", "404", "500", "503"];
     let tools = tools.map(|name| json!({"name": name, "inputSchema": {}}));
     let info = json!({"name": "fake", "version": "1"});
     match request["method"].as_str().unwrap() {
@@ -144,11 +157,20 @@ fn answer_over_http(request: &Value, calls: &Mutex<Vec<String>>) -> Response {
             match name {
                 "ok" => reply("result", json!({"content": [{"type": "text", "text": "fine"}]})),
                 "cut" => ([(CONTENT_TYPE, "text/event-stream")], "id: 1\n\n").into_response(),
+                "hang" => {
+                    let silence = futures::stream::pending::<std::io::Result<String>>();
+                    let body = axum::body::Body::from_stream(silence);
+                    ([(CONTENT_TYPE, "text/event-stream")], body).into_response()
+                }
                 "crash" => error(StatusCode::INTERNAL_SERVER_ERROR, -32603),
                 "forget" => error(StatusCode::BAD_REQUEST, -32000),
                 "invalid" => error(StatusCode::OK, -32602),
                 status => status.parse::<StatusCode>().unwrap().into_response(),
             }
+        }
+        "notifications/cancelled" => {
+            calls.lock().unwrap().push("cancelled".into());
+            StatusCode::ACCEPTED.into_response()
         }
         method if method.starts_with("notifications/") => StatusCode::ACCEPTED.into_response(),
         _ => reply("error", json!({"code": -32601, "message": "no such method"})),
@@ -167,8 +189,10 @@ async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_fa
     let serving = tokio::spawn(serve.into_future());
 
     let fake = FakeMcp::new().unwrap();
-    let servers = servers(McpConfig { url, ..McpConfig::default() }, &fake);
+    let timeout = Duration::from_secs(3);
+    let servers = servers(McpConfig { url, timeout, ..McpConfig::default() }, &fake);
     for (tool, unknown) in [
+        ("hang", true),
         ("cut", true),
         ("404", false),
         ("500", true),
@@ -186,7 +210,8 @@ async fn over_http_no_call_is_sent_twice_and_only_a_certain_refusal_counts_as_fa
     }
     assert_eq!(call(&servers, "shop__ok").await, Output::Done("fine".into()));
     // Each new session begins with a list.
-    let expected = "list cut list 404 list 500 list 503 list crash list forget list invalid ok";
+    let expected = "list hang cancelled list cut list 404 list 500 list 503 list crash list forget \
+        list invalid ok";
     assert_eq!(calls.lock().unwrap().join(" "), expected);
 
     serving.abort();

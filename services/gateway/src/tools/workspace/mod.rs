@@ -1,5 +1,6 @@
 //! The file tools. Every path is opened relative to one folder handle, so none can lead out.
 
+mod draft;
 mod error;
 mod read;
 mod search;
@@ -54,6 +55,7 @@ impl Workspace {
     /// Opens the folder, and creates it if it is missing.
     pub fn open(path: &Path) -> Result<Self, WorkspaceError> {
         let root = Root::open(path).map_err(|cause| WorkspaceError { path: path.into(), cause })?;
+        root.remove_abandoned_drafts();
         Ok(Self(Arc::new(root)))
     }
 

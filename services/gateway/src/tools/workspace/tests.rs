@@ -67,6 +67,18 @@ async fn a_write_makes_its_parents_and_reads_back_by_either_kind_of_path() {
     assert_eq!(fs::read_dir(files.path("a/b")).unwrap().count(), 1);
 }
 
+#[test]
+fn a_gateway_that_starts_leaves_a_live_draft_alone() {
+    let files = Fixture::with(&[]);
+    let draft = files.workspace.0.announce_draft(".".as_ref()).unwrap();
+    let path = files.workspace.path().join(&draft.path);
+    fs::write(&path, "half").unwrap();
+    Workspace::open(files.workspace.path()).unwrap();
+    assert!(path.exists());
+    drop(draft);
+    assert_eq!(fs::read_dir(files.workspace.path()).unwrap().count(), 1);
+}
+
 #[tokio::test]
 async fn a_write_keeps_the_mode_and_goes_through_a_link() {
     let files = Fixture::with(&[("run.sh", "old")]);

@@ -54,14 +54,10 @@ impl Root {
         let (path, permissions) = self.destination(path)?;
         let folder = path.with_file_name(".");
         self.create_folder(&folder)?;
-        let draft = path.with_file_name(format!("{OWN_PREFIX}{:016x}", rand::random::<u64>()));
-        let written = self.write_draft(&draft, content, permissions);
+        let draft = self.announce_draft(&folder)?;
+        self.write_draft(&draft.path, content, permissions)?;
         failpoint!("file-before-rename");
-        if let Err(error) = written.and_then(|()| self.dir.rename(&draft, &self.dir, &path)) {
-            // The first error is the one worth telling.
-            let _ = self.dir.remove_file(&draft);
-            return Err(error.into());
-        }
+        self.dir.rename(&draft.path, &self.dir, &path)?;
         self.sync_folder(&folder).map_err(FileError::NotSynced)
     }
 
