@@ -2,7 +2,10 @@
 
 use resurgo_service::config::{Config, ExecPolicy};
 
-use crate::{agent::Agent, tools::sandbox};
+use crate::{
+    agent::Agent,
+    tools::{process::find_program, sandbox},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -23,8 +26,8 @@ fn finding(subject: impl Into<String>, result: Result<String, String>, remedy: &
     }
 }
 
-/// Checks the workspace, the sandbox, and every model, channel and MCP server. Nothing is billed
-/// and no message is sent.
+/// Checks the workspace, the sandbox, the operator's commands, and every model, channel and MCP
+/// server. Nothing is billed and no message is sent.
 pub async fn diagnose(config: &Config) -> Vec<Finding> {
     let agent = match Agent::new(config.clone()) {
         Ok(agent) => agent,
@@ -41,6 +44,12 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
     let mut findings =
         vec![finding("workspace", Ok(agent.workspace.path().display().to_string()), "")];
     findings.extend((config.tools.exec != ExecPolicy::Deny).then(sandbox_finding));
+    let hook = config.hooks.before_agent_reply.as_ref();
+    findings.extend(hook.and_then(|hook| {
+        command_finding("hook", "hooks.before_agent_reply.command", &hook.command)
+    }));
+    let update = &config.gateway.update_command;
+    findings.extend(command_finding("update", "gateway.update_command", update));
     if models.is_empty() {
         findings.push(finding(
             "model",
@@ -68,6 +77,14 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
         finding(format!("mcp {name}"), result, "check its `command` or `url`, and its log")
     }));
     findings
+}
+
+/// Only looks for the program, since running it would have effects.
+fn command_finding(subject: &str, key: &str, command: &[String]) -> Option<Finding> {
+    let program = command.first()?;
+    let found = find_program(program).map(|file| file.display().to_string());
+    let result = found.ok_or_else(|| format!("{program:?} is missing, or is not executable"));
+    Some(finding(subject, result, &format!("install it, or mend `{key}`")))
 }
 
 fn sandbox_finding() -> Finding {

@@ -1,6 +1,10 @@
 //! Carries out a restart order up to the drain: check, update, patch, each phase on record first.
 
-use std::{net::SocketAddr, process::Stdio, time::Duration};
+use std::{
+    net::SocketAddr,
+    process::{Command, Stdio},
+    time::Duration,
+};
 
 use resurgo_core::limits::excerpt;
 use resurgo_proto::{RestartOrder, RestartReport, RestartStep, command::Body};
@@ -12,9 +16,9 @@ use resurgo_service::{
     serve::{ServeError, bind},
     tls,
 };
-use tokio::{process::Command, time::timeout};
+use tokio::time::timeout;
 
-use crate::{Error, agent::Agent};
+use crate::{Error, agent::Agent, tools::process::Group};
 
 const UPDATE_TIMEOUT: Duration = Duration::from_mins(4);
 
@@ -82,7 +86,7 @@ async fn change(
     check(config, config_patch, *update)?;
     let mut done = Vec::new();
     if *update {
-        run_update(&config.gateway.update_command).await?;
+        run_update(&config.gateway.update_command, UPDATE_TIMEOUT).await?;
         done.push("The update succeeded.".to_owned());
     }
     if !config_patch.is_empty() {
@@ -93,16 +97,50 @@ async fn change(
 }
 
 /// Its output goes to the gateway's own, where the operator who wrote it looks.
-async fn run_update(command: &[String]) -> Result<(), String> {
+async fn run_update(command: &[String], limit: Duration) -> Result<(), String> {
     let [program, arguments @ ..] = command else { return Ok(()) };
-    let status =
-        Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).status();
-    match timeout(UPDATE_TIMEOUT, status).await {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => {
-            Err(format!("the update command ended with {status}; see the gateway's log"))
-        }
-        Ok(Err(error)) => Err(format!("the update command cannot be started: {error}")),
-        Err(_) => Err(format!("the update command was ended after {UPDATE_TIMEOUT:?}")),
+    let unstarted = |error| format!("the update command cannot be started: {error}");
+    let mut command = Command::new(program);
+    let group = Group::around(command.args(arguments).stdin(Stdio::null())).map_err(unstarted)?;
+    let running = tokio::process::Command::from(command).kill_on_drop(true).status();
+    let ended = timeout(limit, running).await;
+    let status = ended.map_err(|_| format!("the update command was ended after {limit:?}"))?;
+    // An update may start a service on purpose.
+    group.release().await;
+    match status.map_err(unstarted)? {
+        status if status.success() => Ok(()),
+        status => Err(format!("the update command ended with {status}; see the gateway's log")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use resurgo_test_support::wait::until;
+
+    use super::*;
+
+    fn shell(script: &str, folder: &tempfile::TempDir) -> [String; 3] {
+        ["sh", "-c", &format!("cd {:?}; {script}", folder.path())].map(String::from)
+    }
+
+    #[tokio::test]
+    async fn an_update_that_takes_too_long_is_ended_with_its_descendants() {
+        let folder = tempfile::tempdir().unwrap();
+        let update = shell("sleep 120 & echo $! > pid; wait", &folder);
+        let error = run_update(&update, Duration::from_secs(2)).await.unwrap_err();
+        assert!(error.contains("ended after 2s"), "{error}");
+        let pid = fs::read_to_string(folder.path().join("pid")).unwrap();
+        let gone = || fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err();
+        until("the descendant to end", gone).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn what_a_finished_update_has_started_lives_on() {
+        let folder = tempfile::tempdir().unwrap();
+        let update = shell("(sleep 1; touch alive) &", &folder);
+        run_update(&update, UPDATE_TIMEOUT).await.unwrap();
+        until("a sign of life", || folder.path().join("alive").exists()).await.unwrap();
     }
 }

@@ -60,6 +60,24 @@ async fn doctor_finds_a_dead_letter_an_absent_model_a_bad_token_and_a_typo() -> 
 }
 
 #[tokio::test]
+async fn doctor_finds_a_hook_or_an_update_command_that_cannot_run() -> Result<()> {
+    let cluster = Cluster::start(NO_EXEC).await?;
+    let plain_file = cluster.workspace().join("script");
+    std::fs::write(&plain_file, "")?;
+    for (hook, update, broken) in [
+        ("no-such-program", "/bin/sh", "hook"),
+        ("sh", &plain_file.display().to_string(), "update"),
+    ] {
+        cluster.configure(format!(
+            "{NO_EXEC}[hooks.before_agent_reply]\ncommand = [{hook:?}]\n\
+             [gateway]\nupdate_command = [{update:?}]"
+        ))?;
+        assert_eq!(subjects(&cluster, &[]).await?, [broken]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn doctor_repairs_a_marker_that_conflicts_with_a_tombstone_and_keeps_the_tombstone()
 -> Result<()> {
     let model = holding_model().await?;

@@ -11,7 +11,7 @@ mod keeper;
 mod mcp;
 mod output;
 mod privacy;
-mod process;
+pub(crate) mod process;
 pub mod sandbox;
 mod workspace;
 

@@ -5,8 +5,11 @@ use std::{
     ffi::OsStr,
     io,
     os::unix::process::CommandExt,
+    path::PathBuf,
     process::{Command, Stdio},
 };
+
+use rustix::fs::{Access, access};
 
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
@@ -29,11 +32,31 @@ pub(super) fn watchdog() -> Command {
     command
 }
 
+/// A process group that dies when this is dropped, or with this process.
+#[derive(Debug)]
+pub(crate) struct Group {
+    watchdog: tokio::process::Child,
+}
+
+impl Group {
+    /// Makes a group, which `command` will start in.
+    pub(crate) fn around(command: &mut Command) -> io::Result<Self> {
+        let watchdog = tokio::process::Command::from(watchdog()).spawn()?;
+        command.process_group(watchdog.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
+        Ok(Self { watchdog })
+    }
+
+    /// Lets whatever is left in the group live on.
+    pub(crate) async fn release(mut self) {
+        let _ = self.watchdog.kill().await;
+    }
+}
+
 /// A child with its three streams piped. Its process group dies when this is dropped.
 #[derive(Debug)]
 pub(super) struct Tethered {
     pub(super) child: tokio::process::Child,
-    _watchdog: tokio::process::Child,
+    _group: Group,
 }
 
 pub(super) struct Pipes {
@@ -44,18 +67,26 @@ pub(super) struct Pipes {
 
 impl Tethered {
     pub(super) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
-        let watchdog = tokio::process::Command::from(watchdog()).spawn()?;
-        let group = watchdog.id().ok_or(io::ErrorKind::NotFound)?;
-        command.process_group(group.cast_signed());
+        let group = Group::around(&mut command)?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
         match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => {
-                Ok((Self { child, _watchdog: watchdog }, Pipes { stdin, stdout, stderr }))
+                Ok((Self { child, _group: group }, Pipes { stdin, stdout, stderr }))
             }
             _ => Err(io::ErrorKind::BrokenPipe.into()),
         }
     }
+}
+
+/// The executable file that starting `program` would run.
+pub(crate) fn find_program(program: &str) -> Option<PathBuf> {
+    let runs = |file: &PathBuf| file.is_file() && access(file, Access::EXEC_OK).is_ok();
+    if program.contains('/') {
+        return Some(program.into()).filter(runs);
+    }
+    let folders = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    env::split_paths(&folders).map(|folder| folder.join(program)).find(runs)
 }
 
 /// A number from a `/proc/PID/stat` file, by its position in proc(5).
