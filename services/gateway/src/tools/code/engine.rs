@@ -39,6 +39,11 @@ pub(super) enum ScriptError {
     Threw(String),
     #[error("The script ran out of its {MEMORY_MIB} MiB of memory.")]
     Memory,
+    /// With no memory left even for an error, the engine throws null, just as a script can.
+    #[error(
+        "The script threw null. If its code does not do that, it used up its {MEMORY_MIB} MiB of memory."
+    )]
+    Null,
     #[error("The script used up its {0:?} of CPU time.")]
     Cpu(Duration),
     #[error("The script waits for a promise that nothing can resolve.")]
@@ -195,12 +200,15 @@ fn print(console: &Mutex<Capture>, line: &str) {
 }
 
 fn describe<'js>(thrown: Value<'js>, show: &Function<'js>) -> ScriptError {
+    if thrown.is_null() {
+        return ScriptError::Null;
+    }
     let stack = thrown.as_exception().and_then(|exception| exception.stack()).unwrap_or_default();
     let in_script = |frame: &&str| frame.split([' ', '(']).any(|word| word.starts_with("script:"));
     let place = stack.lines().find(in_script).unwrap_or_default().trim();
-    // With no memory left even for an error, the engine throws null, and nothing can be shown.
+    // Showing a value takes memory too.
     match show.call::<_, String>((thrown,)).as_deref() {
-        Ok("InternalError: out of memory" | "null") | Err(_) => ScriptError::Memory,
+        Ok("InternalError: out of memory") | Err(_) => ScriptError::Memory,
         Ok(text) => {
             let text = clip(text, MESSAGE_BYTES);
             ScriptError::Threw(format!("{text} {place:.100}").trim_end().to_owned())

@@ -60,6 +60,8 @@ async fn each_kind_of_bad_script_ends_with_its_cause() {
         ("console.log('a');\nnull.x", "a\nThe script threw TypeError"),
         ("\n\nthrow new Error('boom')", "script:3"),
         ("await tools.other()", "no other"),
+        ("throw null", "threw null"),
+        ("throw 'null'", "threw null"),
         ("const f = () => f() + 1; f()", "stack"),
         ("const a = []; for (;;) a.push(new ArrayBuffer(1e6))", "64 MiB"),
         ("globalThis.a = null; for (;;) a = { a }", "64 MiB"),
