@@ -4,6 +4,7 @@ use std::{fs, pin::pin, thread};
 
 use futures::FutureExt;
 use resurgo_proto::TaskState;
+use resurgo_test_support::wait::until;
 use tempfile::TempDir;
 
 use super::*;
@@ -110,4 +111,20 @@ async fn only_old_records_without_a_keeper_are_pruned() {
     assert_eq!(remaining_after(6), [(true, true), (true, true)]);
     assert_eq!(remaining_after(8), [(true, true), (false, false)]);
     assert_eq!(identity::of(folder.path()).unwrap(), keepers.id());
+}
+
+#[tokio::test]
+async fn a_task_sets_off_the_pruning_but_not_the_first_after_a_start() {
+    let (folder, keepers) = keepers();
+    let old = Record::of_call(folder.path(), "old");
+    old.forestall(succeeded("done")).unwrap();
+    let long_ago = SystemTime::now() - Duration::from_hours(8 * 24);
+    fs::File::open(&old.path).unwrap().set_modified(long_ago).unwrap();
+    keepers.run(&task(true)).await;
+    assert!(old.path.exists());
+
+    *lock(&keepers.0.pruned).as_mut().unwrap() -= PRUNE_EVERY;
+    keepers.run(&task(true)).await;
+    until("the old record to go", || !old.path.exists()).await.unwrap();
+    assert!(Record::of_call(folder.path(), "c1").path.exists());
 }
