@@ -9,19 +9,21 @@ use agent_client_protocol::{
         ConnectionTo,
         schema::{
             CancelNotification, ContentBlock, ContentChunk, InitializeRequest, LoadSessionRequest,
-            NewSessionRequest, PermissionOptionKind, PromptRequest, RequestPermissionOutcome,
-            RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome,
-            SessionId, SessionNotification, SessionUpdate, StopReason, ToolCallStatus,
+            McpServer, McpServerStdio, NewSessionRequest, PermissionOptionKind, PromptRequest,
+            RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse,
+            SelectedPermissionOutcome, SessionId, SessionNotification, SessionUpdate, StopReason,
+            ToolCallStatus,
         },
     },
 };
 use anyhow::{Context, Result};
 use resurgo_proto::{AddScheduleRequest, SessionState};
 use resurgo_test_support::{
-    cluster::Cluster,
+    cluster::{Cluster, Signal},
     wait::{in_time, until},
 };
 use tokio::{
+    io::{AsyncBufReadExt, BufReader},
     process::Child,
     sync::{oneshot, watch},
     task::JoinHandle,
@@ -34,13 +36,14 @@ use super::{WHOLE_STORY, scripted_model};
 struct Editor {
     agent: ConnectionTo<Agent>,
     updates: watch::Sender<Vec<SessionUpdate>>,
-    _bridge: Child,
+    bridge: Child,
 }
 
 impl Editor {
     async fn open(cluster: &Cluster, choice: PermissionOptionKind) -> Result<Self> {
         let mut command = cluster.command(&["acp"]);
-        let mut bridge = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut bridge = command.spawn()?;
         let (stdin, stdout) = bridge.stdin.take().zip(bridge.stdout.take()).context("no pipes")?;
         let updates = watch::Sender::<Vec<_>>::default();
         let (record, (connected, connection)) = (updates.clone(), oneshot::channel());
@@ -72,7 +75,7 @@ impl Editor {
         let agent = connection.await?;
         let hello = agent.send_request(InitializeRequest::new(ProtocolVersion::V1)).block_task();
         assert!(in_time("the handshake", hello).await??.agent_capabilities.load_session);
-        Ok(Self { agent, updates, _bridge: bridge })
+        Ok(Self { agent, updates, bridge })
     }
 
     async fn new_session(&self, cluster: &Cluster) -> Result<SessionId> {
@@ -197,6 +200,51 @@ async fn a_prompt_that_is_cancelled_during_an_outage_ends_at_once_and_is_never_s
     cluster.gateway.start().await?;
     editor.prompt(&session, "hello").await??;
     assert_eq!(cluster.client().explain(&session.0).await?.turns.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_prompt_that_is_cancelled_during_a_drain_does_not_wait_for_the_next_gateway() -> Result<()>
+{
+    let model = scripted_model().await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let mut editor = Editor::open(&cluster, PermissionOptionKind::RejectOnce).await?;
+    let session = editor.new_session(&cluster).await?;
+    cluster.client().send("other", "slow", "").await?;
+    model.wait_for_count("slow", 1).await?;
+    cluster.gateway.signal(Signal::TERM)?;
+    cluster.gateway.not_ready_because("draining").await?;
+
+    let turn = editor.prompt(&session, "never mind");
+    let mut remarks = BufReader::new(editor.bridge.stderr.take().context("no pipe")?).lines();
+    let remark = in_time("the refusal", remarks.next_line()).await??.unwrap_or_default();
+    assert!(remark.contains("Waiting for the gateway"), "{remark}");
+    editor.agent.send_notification(CancelNotification::new(session))?;
+    assert_eq!(turn.await??, StopReason::Cancelled);
+    assert_eq!(model.count("never mind"), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_user_is_told_once_that_the_editors_folder_and_servers_are_not_used() -> Result<()> {
+    let model = scripted_model().await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let editor = Editor::open(&cluster, PermissionOptionKind::RejectOnce).await?;
+    let servers = vec![McpServer::Stdio(McpServerStdio::new("notes", "/bin/true"))];
+    let new = editor.agent.send_request(NewSessionRequest::new("/project").mcp_servers(servers));
+    let session = in_time("a session", new.block_task()).await??.session_id;
+    for text in ["hello", "again"] {
+        editor.prompt(&session, text).await??;
+    }
+    let (screen, workspace) = (editor.screen(), cluster.workspace());
+    let place = format!("[The agent works in `{}`, not in `/project`.", workspace.display());
+    assert!(screen.starts_with(&place), "{screen}");
+    assert_eq!(screen.matches("servers (notes) are not used").count(), 1, "{screen}");
+
+    let load = editor.agent.send_request(LoadSessionRequest::new(session.clone(), "/another"));
+    in_time("the history", load.block_task()).await??;
+    editor.prompt(&session, "hello").await??;
+    assert!(editor.screen().contains("not in `/another`"));
     Ok(())
 }
 

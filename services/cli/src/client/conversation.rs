@@ -12,6 +12,7 @@ use resurgo_proto::{
     WatchSessionRequest, WatchSessionResponse, watch_session_response::Event,
 };
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
 use super::{
@@ -71,11 +72,19 @@ impl Conversation {
 
     /// Returns once the message is stored. [`Self::next`] then tells how its turn goes.
     pub(crate) async fn send(&mut self, request: SendMessageRequest) -> anyhow::Result<()> {
-        // A deletion or a restore takes the numbers back, and new entries would pass for seen ones.
-        if self.gateway.entries(&newest(&self.session, 1)).await?.last_number < self.seen {
-            *self = Self::join(&self.gateway, &self.session, 1).await?.0;
-        }
-        let accepted = self.gateway.submit(&request).await?;
+        self.send_unless(request, &CancellationToken::new()).await.map(drop)
+    }
+
+    /// Stops trying once `cancelled`, and says whether the message is known to be stored.
+    pub(crate) async fn send_unless(
+        &mut self,
+        request: SendMessageRequest,
+        cancelled: &CancellationToken,
+    ) -> anyhow::Result<bool> {
+        cancelled.run_until_cancelled(self.rejoin_if_rewound()).await.transpose()?;
+        let Some(accepted) = self.gateway.submit_unless(&request, cancelled).await? else {
+            return Ok(false);
+        };
         let gateway = self.gateway.clone();
         let since = ListEntriesRequest {
             session: self.session.clone(),
@@ -95,6 +104,14 @@ impl Conversation {
             Ok((response, entries))
         };
         self.turn = Some(turn.boxed());
+        Ok(true)
+    }
+
+    /// A deletion or a restore takes the numbers back, and new entries would pass for seen ones.
+    async fn rejoin_if_rewound(&mut self) -> anyhow::Result<()> {
+        if self.gateway.entries(&newest(&self.session, 1)).await?.last_number < self.seen {
+            *self = Self::join(&self.gateway, &self.session, 1).await?.0;
+        }
         Ok(())
     }
 

@@ -17,6 +17,7 @@ use resurgo_proto::{
 };
 use resurgo_service::{auth::Bearer, client::Authorized, status::from_status};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status, transport::Channel};
 
 use super::{
@@ -86,6 +87,30 @@ impl Gateway {
             async move { chat.send_message(request).await }
         })
         .await
+    }
+
+    /// As [`Self::submit`], but `None` once `cancelled`. A try that is under way is seen through,
+    /// so that it cannot arrive after whatever the caller sends next.
+    pub(super) async fn submit_unless(
+        &self,
+        request: &SendMessageRequest,
+        cancelled: &CancellationToken,
+    ) -> anyhow::Result<Option<SendMessageResponse>> {
+        self.persist(|| {
+            let (mut chat, request) = (self.chat(), request.clone());
+            async move {
+                if cancelled.is_cancelled() {
+                    return Ok(Response::new(None));
+                }
+                Ok(chat.send_message(request).await?.map(Some))
+            }
+        })
+        .await
+    }
+
+    /// Tries once, and does not tell how that went.
+    pub(crate) async fn offer(&self, request: SendMessageRequest) {
+        let _ = timeout(ATTEMPT, self.chat().send_message(request)).await;
     }
 
     /// Returns once the turn that `request` started has settled, however long that takes.

@@ -33,6 +33,9 @@ pub(super) struct Bridge {
     gateway: Gateway,
     /// What cancels the prompts of each session that has had one since it was last cancelled.
     cancellations: Mutex<HashMap<SessionId, CancellationToken>>,
+    /// What each session's next prompt starts with. An editor shows nothing for a session until
+    /// `session/new` has been answered.
+    caveats: Mutex<HashMap<SessionId, String>>,
 }
 
 /// One session, as both sides know it.
@@ -44,7 +47,15 @@ struct Session {
 
 impl Bridge {
     pub(super) fn new(gateway: Gateway) -> Self {
-        Self { gateway, cancellations: Mutex::default() }
+        Self { gateway, cancellations: Mutex::default(), caveats: Mutex::default() }
+    }
+
+    pub(super) fn set_caveat(&self, session: &SessionId, caveat: Option<String>) {
+        let mut caveats = self.caveats.lock().unwrap_or_else(PoisonError::into_inner);
+        match caveat {
+            Some(caveat) => caveats.insert(session.clone(), caveat),
+            None => caveats.remove(session),
+        };
     }
 
     pub(super) fn load(
@@ -65,7 +76,12 @@ impl Bridge {
         let mut cancellations = self.cancellations.lock().unwrap_or_else(PoisonError::into_inner);
         let cancelled = cancellations.entry(request.session_id.clone()).or_default().clone();
         let session = Session { id: request.session_id, gateway: self.gateway.clone(), editor };
+        let caveat =
+            self.caveats.lock().unwrap_or_else(PoisonError::into_inner).remove(&session.id);
         async move {
+            if let Some(caveat) = caveat {
+                session.tell(translate::agent_text(format!("[{caveat}]\n\n"))).map_err(failure)?;
+            }
             let request = translate::prompt(&session.id.0, request.prompt)?;
             session.run_turn(request, &cancelled).await.map(PromptResponse::new).map_err(failure)
         }
@@ -102,7 +118,11 @@ impl Session {
         };
         let (mut conversation, recap) = joined?;
         let is_command = Control::parse(&request.text).is_some();
-        conversation.send(request).await?;
+        if !conversation.send_unless(request, cancelled).await? {
+            // A try whose answer was lost may have stored it all the same.
+            self.gateway.offer(message(&self.id.0, "/stop")).await;
+            return Ok(StopReason::Cancelled);
+        }
         let mut streamed = String::new();
         // An editor that closed without answering has left a turn that this one queues behind.
         let unanswered = open_approval(&recap).filter(|_| !is_command);

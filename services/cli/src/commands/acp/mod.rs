@@ -3,6 +3,7 @@
 //! The editor owns resumption, so a turn that a crash interrupts fails, and the editor carries on.
 
 mod bridge;
+mod caveat;
 mod translate;
 
 use agent_client_protocol::{
@@ -15,7 +16,7 @@ use agent_client_protocol::{
     },
 };
 
-use self::bridge::Bridge;
+use self::{bridge::Bridge, caveat::caveat};
 use crate::client::Client;
 
 pub(super) async fn run(client: &Client) -> anyhow::Result<()> {
@@ -29,14 +30,17 @@ pub(super) async fn run(client: &Client) -> anyhow::Result<()> {
             on_receive_request!(),
         )
         .on_receive_request(
-            async |_: NewSessionRequest, responder, _| {
-                let session = format!("acp-{:016x}", rand::random::<u64>());
+            async |request: NewSessionRequest, responder, _| {
+                let session = format!("acp-{:016x}", rand::random::<u64>()).into();
+                bridge.set_caveat(&session, caveat(client, &request.cwd, &request.mcp_servers));
                 responder.respond(NewSessionResponse::new(session))
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async |request: LoadSessionRequest, responder, editor| {
+                let caveat = caveat(client, &request.cwd, &request.mcp_servers);
+                bridge.set_caveat(&request.session_id, caveat);
                 let load = bridge.load(request, editor.clone());
                 editor.spawn(async { responder.respond_with_result(load.await) })
             },
