@@ -12,6 +12,10 @@ pub const RESTART_NOTE: &str = "[System] Your turn was interrupted by a restart.
 
 pub const REPLY_MAY_BE_MISSING: &str = "A reply may be missing here. Send /last to see it.";
 
+/// Slack's client keeps a message that starts with a slash for itself.
+pub const SLACK_COMMAND_HINT: &str =
+    "In Slack, mention me before a command. In a direct chat, a space before it is enough.";
+
 pub(crate) const NEVER_STARTED: &str = "This call never started.";
 pub(crate) const MAY_HAVE_RUN: &str = "This call may have run: its outcome is unknown. Do not \
     repeat it without checking, or asking the user.";
@@ -19,6 +23,12 @@ pub(crate) const MAY_HAVE_RUN: &str = "This call may have run: its outcome is un
 pub(crate) const STOPPED: &str = "This turn was stopped.";
 pub(crate) const TOMBSTONE_REMEDY: &str = "This session is closed, because one of its turns was \
     interrupted again and again. Send /new to start a new conversation.";
+
+/// Whether `text` names one of the commands that notices ask their reader to send.
+pub fn names_a_command(text: &str) -> bool {
+    let mut words = text.split_whitespace().map(|word| word.trim_matches(['`', '.', ',']));
+    words.any(|word| matches!(word, "/approve" | "/last" | "/new" | "/stop"))
+}
 
 pub(crate) fn describe_call(call: &ToolCall) -> String {
     format!("`{}` with {}", clip(&call.name, 80), code_span(&excerpt(&call.arguments)))
@@ -80,4 +90,19 @@ fn code_span(text: &str) -> String {
 fn backticks_around(text: &str, at_least: usize) -> String {
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(at_least.max(longest + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control::HELP;
+
+    #[test]
+    fn every_notice_that_asks_for_a_command_is_recognised() {
+        let (approval, tombstone) = (approval(&ApprovalRequest::default()), tombstone(3, 0));
+        for notice in [REPLY_MAY_BE_MISSING, TOMBSTONE_REMEDY, HELP, &approval, &tombstone] {
+            assert!(names_a_command(notice), "{notice}");
+        }
+        assert!(!names_a_command("See /news, /new/file and https://x.test/last."));
+    }
 }

@@ -114,6 +114,19 @@ async fn a_photo_that_cannot_be_fetched_gets_a_line(kind: Kind) -> Result<()> {
     Ok(())
 }
 
+on!(chats: a_download_that_hangs_is_given_up_and_not_tried_again);
+async fn a_download_that_hangs_is_given_up_and_not_tried_again(kind: Kind) -> Result<()> {
+    let rig = Rig::new(kind, reply).await?;
+    rig.cluster.set_env("RESURGO_CHANNELS__TIMEOUT", "6s");
+    rig.boot().await?;
+    rig.stage().fail(Call::Download, Fault::Hang, 1);
+    rig.stage().say(Said { media: Some(Media::Photo), ..Said::new(DIRECT, "look") });
+    rig.say("hello");
+    let [line, answer] = &rig.outcome(2).await?[..] else { panic!("not two messages") };
+    assert!(line.contains("send it again") && answer == "re hello", "{line}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_encrypted_room_is_told_once_that_it_is_not_supported() -> Result<()> {
     let rig = Rig::start(Kind::Matrix, reply).await?;

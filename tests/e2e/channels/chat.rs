@@ -85,6 +85,7 @@ async fn only_an_owner_approves_and_only_once_even_across_a_crash(kind: Kind) ->
     let rig = Rig::start(kind, run_or_fail).await?;
     let question = rig.ask("run").await;
     assert!(question.contains("echo ran >> count.txt"), "{question}");
+    assert_eq!(question.contains("mention me before a command"), kind == Kind::Slack);
     let approve = format!("/approve {}", approval_id(&question)?);
     rig.until_counts("the receipt", |counts| counts.pending_deliveries == 0).await?;
     rig.cluster.restart().await?;

@@ -1,6 +1,7 @@
 //! One message's way from the platform and back, cut by a kill on both sides of each step.
 
 use anyhow::Result;
+use resurgo_core::notices::SLACK_COMMAND_HINT;
 use resurgo_proto::{DeliveryState, TurnStatus};
 use resurgo_test_support::platforms::{Kind, Ledger};
 
@@ -36,7 +37,9 @@ async fn kill_at(kind: Kind, failpoint: &str) -> Result<Rig> {
 
 async fn assert_one_turn_gave(rig: &Rig, expected: &[&str]) -> Result<()> {
     rig.stage().until("the acknowledgement", Ledger::all_acknowledged).await;
-    assert_eq!(rig.outcome(expected.len()).await?, expected);
+    let shown = rig.outcome(expected.len()).await?;
+    let unhinted = shown.iter().map(|text| text.trim_end_matches(SLACK_COMMAND_HINT).trim_end());
+    assert_eq!(Vec::from_iter(unhinted), expected);
     let statuses = Vec::from_iter(rig.turns().await?.iter().map(|turn| turn.status()));
     assert_eq!(statuses, [TurnStatus::Completed]);
 

@@ -68,6 +68,23 @@ async fn what_was_said_during_downtime_is_answered_in_order_unless_it_is_old(
     Ok(())
 }
 
+#[tokio::test]
+async fn a_thread_that_slack_will_not_show_costs_the_backfill_nothing_else() -> Result<()> {
+    let rig = Rig::start(Kind::Slack, reply).await?;
+    let root = rig.stage().say(Said { mention: false, ..Said::new(GROUP, "chatter") });
+    rig.stage().until("the acknowledgement", Ledger::all_acknowledged).await;
+    rig.cluster.gateway.stop().await?;
+    rig.stage().until("the receiver to go", |ledger| ledger.listeners == 0).await;
+
+    rig.stage().say(Said { thread: Some(root), ..Said::new(GROUP, "hidden") });
+    rig.stage().say(Said::new(GROUP, "top"));
+    rig.stage().fail(Call::Thread, Fault::Refuse, usize::MAX);
+    rig.cluster.gateway.start().await?;
+    assert_eq!(rig.hear(GROUP, 1).await, ["re top"]);
+    rig.cluster.gateway.wait_for_log("cannot read a thread's history").await?;
+    Ok(())
+}
+
 on!(Slack, Matrix: what_was_said_before_the_first_connection_is_history);
 async fn what_was_said_before_the_first_connection_is_history(kind: Kind) -> Result<()> {
     let rig = Rig::new(kind, reply).await?;

@@ -20,10 +20,10 @@ pub(super) struct Account {
     pub(super) adapter: Arc<dyn Adapter>,
     pub(super) health: Health,
     pub(super) metrics: Metrics,
+    /// The longest wait for one answer of the platform.
+    pub(super) timeout: Duration,
     sink: Arc<dyn Sink>,
     redactor: Redactor,
-    /// For a send together with its fallbacks.
-    deadline: Duration,
 }
 
 impl Account {
@@ -36,7 +36,12 @@ impl Account {
     ) -> Self {
         let metrics = Metrics::of(&policy.account);
         let health = Health::new(&policy.account, sink.clone(), metrics.healthy.clone());
-        Self { policy, adapter, health, metrics, sink, redactor, deadline: http.timeout * 2 }
+        Self { policy, adapter, health, metrics, timeout: http.timeout, sink, redactor }
+    }
+
+    /// For a send together with its fallbacks.
+    fn deadline(&self) -> Duration {
+        self.timeout * 2
     }
 
     pub(super) fn name(&self) -> &str {
@@ -90,7 +95,7 @@ impl Account {
     }
 
     async fn verify(&self, message: Outgoing<'_>) -> Result<(), Failure> {
-        match timeout(self.deadline, self.adapter.find(&message)).await {
+        match timeout(self.deadline(), self.adapter.find(&message)).await {
             Ok(Ok(true)) => Ok(()),
             Ok(Ok(false)) => Err(Failure::in_doubt("it is not in the chat's history")),
             // Neither another look nor the refusal of this one can prove that it was not sent.
@@ -103,7 +108,7 @@ impl Account {
     async fn send(&self, message: Outgoing<'_>) -> Result<(), Failure> {
         let started = Instant::now();
         failpoint!("channel-before-send");
-        let result = timeout(self.deadline, self.send_or_simplify(message))
+        let result = timeout(self.deadline(), self.send_or_simplify(message))
             .await
             .unwrap_or_else(|_| Err(Failure::in_doubt("no answer in time")));
         failpoint!("channel-after-send");

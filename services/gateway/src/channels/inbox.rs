@@ -11,7 +11,7 @@ use resurgo_core::{
 };
 use resurgo_proto::{Admit, Cursor, Image, Lease};
 use resurgo_service::clock;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{account::Account, adapter::Failure, http};
 
@@ -105,16 +105,20 @@ impl Inbox {
         Ok(())
     }
 
-    /// An image that cannot be had gets its sender a line, and never holds up the account.
+    /// An image that cannot be had gets its sender a line. The account's later messages wait
+    /// meanwhile, so all tries share one deadline, and a download that does not begin is given up.
     async fn download(&self, files: &[String]) -> Result<Vec<Image>, &'static str> {
         let mut images = Vec::new();
         let mut room = IMAGE_BYTES;
+        let deadline = Instant::now() + self.account.timeout;
+        let late = |_| Failure::refused("it did not come in time");
         for file in files {
             let fetch = || async move {
-                let response = self.account.adapter.download(file).await?;
-                http::read(http::successful(response)?, room).await
+                let start = timeout(self.account.timeout / 3, self.account.adapter.download(file));
+                http::read(http::successful(start.await.map_err(late)??)?, room).await
             };
-            let data = http::patiently(fetch).await.map_err(|failure| {
+            let fetched = timeout_at(deadline, http::patiently(fetch)).await;
+            let data = fetched.map_err(late).flatten().map_err(|failure| {
                 self.warn("cannot fetch an image", &failure);
                 IMAGE_UNAVAILABLE
             })?;

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use resurgo_core::notices::SLACK_COMMAND_HINT;
 use resurgo_proto::{DeliveryInfo, NoticeKind, entry::Body};
 use resurgo_sim::{
     Ledger,
@@ -70,5 +71,6 @@ fn owed(transcript: &Transcript, given_up: &HashSet<&str>) -> Vec<Owed> {
 
 /// Without markup, which each platform renders in its own way.
 fn key(chat: &str, text: &str) -> String {
+    let text = text.trim_end_matches(SLACK_COMMAND_HINT);
     format!("{chat} {}", String::from_iter(text.chars().filter(char::is_ascii_alphanumeric)))
 }

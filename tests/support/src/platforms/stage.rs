@@ -21,6 +21,8 @@ pub enum Call {
     /// A poll, or the opening of a socket.
     Receive,
     History,
+    /// Only on Slack: the history of one thread.
+    Thread,
     Download,
 }
 

@@ -9,7 +9,10 @@ mod socket;
 use std::{sync::Arc, time::Duration};
 
 use reqwest::{RequestBuilder, Response, Url};
-use resurgo_core::ingress::Bot;
+use resurgo_core::{
+    ingress::Bot,
+    notices::{SLACK_COMMAND_HINT, names_a_command},
+};
 use resurgo_proto::{Route, Settlement};
 use resurgo_service::secrets::{ExposeSecret, SecretString};
 use serde::{
@@ -17,7 +20,6 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::json;
-use slack_morphism::api::SlackApiAuthTestResponse;
 
 use super::{
     adapter::{Adapter, Cause, Failure, Outgoing},
@@ -61,7 +63,13 @@ impl Slack {
     }
 
     async fn bot(&self) -> Result<Bot, Failure> {
-        let me: SlackApiAuthTestResponse = self.call("auth.test", &[]).await?;
+        #[derive(Deserialize)]
+        struct Identity {
+            team_id: String,
+            user_id: String,
+        }
+
+        let me: Identity = self.call("auth.test", &[]).await?;
         let identity = format!("{}:{}", me.team_id, me.user_id);
         Ok(Bot { identity, handle: format!("<@{}>", me.user_id), display_name: String::new() })
     }
@@ -131,10 +139,14 @@ impl Adapter for Slack {
         let payload = json!({ "delivery": message.id.to_string() });
         let metadata =
             json!({ "event_type": "resurgo_reply", "event_payload": payload }).to_string();
+        let mut text = message.text().to_owned();
+        if names_a_command(&message.chunk.plain) {
+            text.extend(["\n\n", SLACK_COMMAND_HINT]);
+        }
         let arguments = [
             ("channel", message.chat.as_str()),
             ("thread_ts", message.thread),
-            ("text", message.text()),
+            ("text", &text),
             ("mrkdwn", if message.plain { "false" } else { "true" }),
             // A preview would fetch any address that the agent was tricked into writing.
             ("unfurl_links", "false"),

@@ -147,7 +147,10 @@ async fn call(
             page("channels", chats.into_iter().map(describe).collect(), &form)
         }
         ("conversations.history" | "conversations.replies", Some(chat)) => {
-            let struck = stage.strike(Call::History, word).await;
+            let mut struck = stage.strike(Call::History, word).await;
+            if struck.is_none() && form.contains_key("ts") {
+                struck = stage.strike(Call::Thread, word).await;
+            }
             struck.unwrap_or_else(|| {
                 stage.read(|it| history(it, chat, &form, &format!("http://{host}")))
             })
