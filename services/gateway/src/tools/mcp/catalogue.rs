@@ -159,7 +159,20 @@ fn plain_object(mut schema: Map<String, Value>) -> Value {
     let properties = parts.chain([&schema]).filter_map(properties_of).flatten().collect();
     schema["properties"] = Value::Object(properties);
     schema["type"] = "object".into();
+    spell_out_booleans(&mut schema);
     schema
+}
+
+/// JSON Schema lets `true` stand for any value and `false` for none. Ollama refuses the whole request
+/// over either, in the places that it reads.
+fn spell_out_booleans(schema: &mut Value) {
+    if let Some(allowed) = schema.as_bool() {
+        *schema = if allowed { json!({}) } else { json!({ "not": {} }) };
+    }
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+    properties.into_iter().flat_map(Map::values_mut).for_each(spell_out_booleans);
+    let alternatives = schema.get_mut("anyOf").and_then(Value::as_array_mut);
+    alternatives.into_iter().flatten().for_each(spell_out_booleans);
 }
 
 fn save(file: &Path, listing: &Listing) -> io::Result<()> {
@@ -174,6 +187,16 @@ fn save(file: &Path, listing: &Listing) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_boolean_in_the_place_of_a_schema_is_spelt_out() {
+        let with = |any: Value, none: Value| {
+            let nested = json!({ "properties": { "c": none }, "additionalProperties": false });
+            json!({ "type": "object", "properties": { "a": any, "b": { "anyOf": [any, nested] } } })
+        };
+        let schema = serde_json::from_value(with(json!(true), json!(false))).unwrap();
+        assert_eq!(plain_object(schema), with(json!({}), json!({ "not": {} })));
+    }
 
     #[test]
     fn alternatives_at_the_top_of_a_schema_become_its_properties() {
