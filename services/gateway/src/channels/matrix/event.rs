@@ -72,7 +72,7 @@ impl Event {
             chat: room.to_owned(),
             message_id: self.event_id.clone(),
             addressed: mentions.is_some_and(|ids| ids.iter().any(|id| *id == *bot.identity))
-                || field("/formatted_body").contains(&format!("matrix.to/#/{}\"", bot.identity)),
+                || links_to(field("/formatted_body"), &bot.identity),
             ..Inbound::default()
         };
         if relation == "m.thread" {
@@ -112,4 +112,33 @@ impl Event {
 fn without_quote(body: &str) -> &str {
     let is_quoted = body.starts_with("> <@") || body.starts_with("> * <@");
     body.split_once("\n\n").filter(|_| is_quoted).map_or(body, |(_, reply)| reply)
+}
+
+/// Older clients mention only by a link, whose sigil and colon they may percent-encode.
+fn links_to(html: &str, user: &str) -> bool {
+    html.split("matrix.to/#/").skip(1).any(|rest| {
+        let target = rest.split(['"', '\'', '?']).next().unwrap_or_default();
+        target.replace("%40", "@").replace("%3A", ":").replace("%3a", ":") == user
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_mentions_in_each_form_that_the_specification_shows() {
+        for (link, mentions) in [
+            (r#""https://matrix.to/#/@bot:x.test""#, true),
+            ("'https://matrix.to/#/@bot:x.test'", true),
+            (r#""https://matrix.to/#/%40bot%3Ax.test""#, true),
+            (r#""https://matrix.to/#/@bot:x.test.org""#, false),
+        ] {
+            assert_eq!(
+                links_to(&format!("<a href={link}>Bo</a>"), "@bot:x.test"),
+                mentions,
+                "{link}"
+            );
+        }
+    }
 }

@@ -116,9 +116,11 @@ fn classify(error: String) -> Failure {
         | "not_allowed_token_type" => {
             Failure::not_sent(format!("{error}; check the bot token and the app token"))
         }
-        "thread_not_found" | "cannot_reply_to_message" | "invalid_thread_ts" => {
-            Failure::refused(error).because(Cause::Reference)
-        }
+        "thread_not_found"
+        | "cannot_reply_to_message"
+        | "invalid_thread_ts"
+        | "restricted_action_non_threadable_channel"
+        | "restricted_action_thread_locked" => Failure::refused(error).because(Cause::Reference),
         "invalid_blocks" | "no_text" => Failure::refused(error).because(Cause::Markup),
         _ => Failure::refused(error),
     }
@@ -183,5 +185,18 @@ impl Adapter for Slack {
             self.call::<IgnoredAny>(method, &arguments).await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_no_thread_can_take_goes_to_the_channel() {
+        let cause = |error: &str| classify(format!("restricted_action_{error}")).cause;
+        assert_eq!(cause("non_threadable_channel"), Cause::Reference);
+        assert_eq!(cause("thread_locked"), Cause::Reference);
+        assert_eq!(cause("read_only_channel"), Cause::Other);
     }
 }
