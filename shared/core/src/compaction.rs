@@ -51,10 +51,8 @@ impl History<'_> {
     /// Turns that a hook answers never reach the model, so nothing summarises them. Once they hold
     /// twice the context, this cuts them without a model.
     pub fn cut_if_overgrown(&self, context_tokens: usize) -> Option<Body> {
-        let earlier = self.tokens() - tokens(self.entries.last()?);
-        if earlier <= 2 * context_tokens {
-            return None;
-        }
+        let (_, earlier) = self.entries.split_last()?;
+        overgrown_at(earlier.iter().copied(), context_tokens)?;
         self.cut(context_tokens).map(|cut| cut.finish(None))
     }
 
@@ -108,6 +106,18 @@ impl Cut {
         let text = clip(text, self.summary_bytes).to_owned();
         Body::Summary(Summary { text, model, usage, ..self.summary })
     }
+}
+
+/// The number of the entry with which `entries`, counted from the newest, pass twice the context.
+pub(crate) fn overgrown_at<'a>(
+    entries: impl DoubleEndedIterator<Item = &'a Entry>,
+    context_tokens: usize,
+) -> Option<u64> {
+    let mut counted = 0;
+    entries.rev().find_map(|entry| {
+        counted += tokens(entry);
+        (counted > 2 * context_tokens).then_some(entry.number)
+    })
 }
 
 fn tokens(entry: &Entry) -> usize {

@@ -140,7 +140,7 @@ fn position(entry: &Entry) -> (&str, u64) {
     (&entry.turn_id, entry.number)
 }
 
-fn is_for_the_model(entry: &Entry) -> bool {
+pub(crate) fn is_for_the_model(entry: &Entry) -> bool {
     match &entry.body {
         Some(Body::Input(input)) => input.kind() != InputKind::Aside,
         Some(Body::Notice(notice)) => notice.kind() != NoticeKind::Answer,

@@ -76,6 +76,31 @@ async fn twenty_recoveries_in_a_session_of_19_000_entries_take_no_more_memory() 
 }
 
 #[tokio::test]
+async fn a_turn_behind_48_mib_of_input_that_no_model_has_seen_does_not_load_it_all() -> Result<()> {
+    let model = FakeModel::start(|request| match request {
+        _ if request.system == SUMMARY_PROMPT => Answer::text("Much was asked for."),
+        _ if request.asks("block") => Answer::echo(request).held(),
+        _ => Answer::echo(request),
+    })
+    .await?;
+    let cluster = Cluster::start(model.config() + "context_tokens = 16000").await?;
+    let client = cluster.client();
+    client.send("s", "block", "").await?;
+    model.wait_for_count("block", 1).await?;
+    let empty = memory(&cluster.gateway)?;
+    for _ in 0..96 {
+        client.send("s", &"x".repeat(512 * KIB), "").await?;
+    }
+    client.ask("s", "/stop", "").await?;
+    cluster.restart().await?;
+
+    assert_eq!(client.ask("s", "hello", "").await?.status(), TurnStatus::Completed);
+    assert!(model.ledger().about("hello")[0].body.contains("Much was asked for."));
+    assert!(memory(&cluster.gateway)? < empty + 3 * SLACK);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_thousand_full_sessions_cost_a_chat_in_one_of_them_no_memory() -> Result<()> {
     let cluster = Cluster::start("").await?;
     let client = cluster.client();

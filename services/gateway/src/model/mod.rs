@@ -86,6 +86,10 @@ impl Models {
         chosen.unwrap_or(&self.config).context_tokens
     }
 
+    pub fn largest_context(&self) -> usize {
+        self.config.chain().map(|model| model.context_tokens as usize).fold(0, usize::max)
+    }
+
     /// Asks each server about its models, which is not billed. Empty for the offline model.
     pub async fn check(&self) -> Vec<ModelCheck> {
         join_all(self.endpoints.iter().map(async |endpoint| ModelCheck {

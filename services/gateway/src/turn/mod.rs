@@ -152,6 +152,7 @@ impl Run {
                 Ok(read) => {
                     let entries = read.page.unwrap_or_default().entries;
                     self.transcript.fill(read.session_id, entries, number);
+                    self.transcript.shed(&self.turn_id, self.agent.models.largest_context());
                 }
                 Err(refused) if refused.is_retryable() => continue,
                 Err(refused) => return Err(unreadable(&refused)),
