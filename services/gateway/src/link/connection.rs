@@ -1,17 +1,27 @@
 //! Keeps a stream to some coordinator open, and passes on what comes down it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{Stream, StreamExt, stream};
 use resurgo_core::{PROTOCOL, limits::FRAME_BYTES};
 use resurgo_proto::{
-    Abilities, Hello, LinkRequest, Rejection, coordinator_service_client::CoordinatorServiceClient,
-    directive::Body,
+    Abilities, Hello, LinkRequest, LinkResponse, Rejection,
+    coordinator_service_client::CoordinatorServiceClient, directive::Body,
 };
 use resurgo_service::{client, config::Config, readiness::Readiness};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::{Code, Status, transport::Endpoint};
+use tonic::{Code, Status, Streaming, transport::Endpoint};
 
 use super::{Link, outstanding::Answered};
 use crate::{lock, metrics, work::Work};
@@ -120,8 +130,8 @@ impl Connection {
     }
 
     async fn connect(&mut self, endpoint: &Endpoint) -> Result<End, String> {
-        let silent = |_| format!("it has been silent for {SILENCE:?}");
-        let channel = timeout(SILENCE, endpoint.connect()).await.map_err(silent)?;
+        let silent = || format!("it has been silent for {SILENCE:?}");
+        let channel = timeout(SILENCE, endpoint.connect()).await.map_err(|_| silent())?;
         let channel = channel.map_err(|error| root_cause(&error));
         self.link.0.channel.send_replace(channel.clone().ok());
 
@@ -133,34 +143,37 @@ impl Connection {
         let mut client =
             CoordinatorServiceClient::with_interceptor(channel?, self.link.0.bearer.clone())
                 .max_decoding_message_size(FRAME_BYTES);
-        let response = timeout(SILENCE, client.link(frames)).await.map_err(silent)?;
-        let mut directives = response.map_err(explain)?.into_inner();
+        let response = timeout(SILENCE, client.link(frames)).await.map_err(|_| silent())?;
+        let frames = response.map_err(explain)?.into_inner();
 
-        let mut heartbeats = interval(self.heartbeat);
-        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // Counted in beats and not in time, so that a pause of this process is not taken for silence.
-        let mut unanswered = 0;
-        loop {
-            tokio::select! {
-                frame = directives.message() => {
-                    unanswered = 0;
-                    let frame = frame.map_err(explain)?.ok_or("it closed the stream")?;
-                    for directive in frame.directives.into_iter().filter_map(|it| it.body) {
-                        if let Some(rejection) = self.obey(directive) {
-                            return Ok(End::Rejected(rejection));
-                        }
-                    }
-                    self.work.frame_done();
-                }
-                _ = heartbeats.tick() => {
-                    if self.heartbeat * unanswered >= SILENCE {
-                        return Err(format!("it has been silent for {SILENCE:?}"));
-                    }
-                    unanswered += 1;
-                    self.link.change(|outstanding| outstanding.beat());
-                }
-            }
+        let heard = AtomicBool::new(false);
+        let silence = beat(self.link.clone(), self.heartbeat, &heard);
+        tokio::select! {
+            biased;
+            () = silence => Err(silent()),
+            end = self.receive(frames, &heard) => end,
         }
+    }
+
+    async fn receive(
+        &mut self,
+        mut frames: Streaming<LinkResponse>,
+        heard: &AtomicBool,
+    ) -> Result<End, String> {
+        while let Some(frame) = frames.message().await.map_err(explain)? {
+            heard.store(true, Relaxed);
+            for directive in frame.directives.into_iter().filter_map(|it| it.body) {
+                if let Some(rejection) = self.obey(directive) {
+                    return Ok(End::Rejected(rejection));
+                }
+                // Of thousands of dispatches, the first reach the model while the rest wait. All
+                // at once, they would take more memory, and time that grows with their square.
+                consume_budget().await;
+                heard.store(true, Relaxed);
+            }
+            self.work.frame_done();
+        }
+        Err("it closed the stream".to_owned())
     }
 
     fn obey(&mut self, directive: Body) -> Option<Rejection> {
@@ -192,6 +205,25 @@ impl Connection {
         } else {
             Ok(())
         });
+    }
+}
+
+/// Sends heartbeats, and returns when nothing has been `heard` for too long. That is counted in
+/// beats and not in time, so that a pause of this process is not taken for silence.
+async fn beat(link: Link, period: Duration, heard: &AtomicBool) {
+    let mut heartbeats = interval(period);
+    heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut unanswered = 0;
+    loop {
+        heartbeats.tick().await;
+        if heard.swap(false, Relaxed) {
+            unanswered = 0;
+        }
+        if period * unanswered >= SILENCE {
+            return;
+        }
+        unanswered += 1;
+        link.change(|outstanding| outstanding.beat());
     }
 }
 
