@@ -33,6 +33,14 @@ pub(crate) struct Caller<'a> {
     pub(crate) traceparent: Option<&'a str>,
 }
 
+/// A turn that has been admitted, and what happens in its session from then on.
+pub(crate) struct Followed {
+    pub(crate) turn_id: String,
+    pub(crate) duplicate: bool,
+    /// The first is the turn's report.
+    pub(crate) events: Events,
+}
+
 /// The tokens that may chat.
 pub(crate) const CHAT_TOKENS: &[TokenRole] = &[TokenRole::Admin, TokenRole::Chat];
 
@@ -54,6 +62,17 @@ impl Chat {
         caller: Caller<'_>,
         request: SendMessageRequest,
     ) -> Result<SendMessageResponse, Refused> {
+        let (TurnReport { turn_id, status, reply, usage }, duplicate) =
+            self.admit(caller, request).await?;
+        Ok(SendMessageResponse { turn_id, status, reply, duplicate, usage })
+    }
+
+    /// Also says whether an earlier call started the turn.
+    async fn admit(
+        &self,
+        caller: Caller<'_>,
+        request: SendMessageRequest,
+    ) -> Result<(TurnReport, bool), Refused> {
         let span = tracing::info_span!("send_message");
         let admit = self.admission(
             caller.role,
@@ -61,10 +80,9 @@ impl Chat {
             request,
         )?;
         failpoint!("gateway.before_admit");
-        let (report, duplicate) = self.agent.link.admit(admit).instrument(span).await?;
+        let admitted = self.agent.link.admit(admit).instrument(span).await?;
         failpoint!("gateway.before_answer");
-        let TurnReport { turn_id, status, reply, usage } = report;
-        Ok(SendMessageResponse { turn_id, status, reply, duplicate, usage })
+        Ok(admitted)
     }
 
     fn admission(
@@ -139,15 +157,17 @@ impl Chat {
         Watcher::new(self.agent.clone(), role, request.session).open(request.after).await
     }
 
-    /// Sends a message, and watches its session from then on. The first event is the turn's report.
+    /// Sends a message, and watches its session from then on.
     pub(crate) async fn send_and_watch(
         &self,
         caller: Caller<'_>,
         request: SendMessageRequest,
-    ) -> Result<(SendMessageResponse, Events), Refused> {
+    ) -> Result<Followed, Refused> {
         limits::check_session_key(&request.session)?;
         let watcher = Watcher::new(self.agent.clone(), caller.role, request.session.clone());
-        watcher.follow(self.send(caller, request)).await
+        watcher.subscribe_ahead();
+        let (report, duplicate) = self.admit(caller, request).await?;
+        Ok(Followed { turn_id: report.turn_id.clone(), duplicate, events: watcher.follow(report) })
     }
 
     pub(crate) fn models(&self) -> Vec<String> {

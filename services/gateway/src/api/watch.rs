@@ -8,8 +8,8 @@ use std::{
 use futures::{StreamExt, stream, stream::BoxStream};
 use resurgo_core::{claim, journal, refusal::Refused};
 use resurgo_proto::{
-    Discard, Entry, ListEntriesRequest, Role, SendMessageResponse, SessionEvent, Subscription,
-    TurnReport, WatchSessionResponse, command::Body, watch_session_response::Event,
+    Discard, Entry, ListEntriesRequest, Role, SessionEvent, Subscription, TurnReport,
+    WatchSessionResponse, command::Body, watch_session_response::Event,
 };
 
 use crate::{
@@ -73,17 +73,16 @@ impl Watcher {
         Ok(self.into_events())
     }
 
-    /// Begins with the turn that `admit` starts, which takes no read and no further round trip.
-    pub(super) async fn follow(
-        mut self,
-        admit: impl Future<Output = Result<SendMessageResponse, Refused>>,
-    ) -> Result<(SendMessageResponse, Events), Refused> {
+    /// A command that is sent after this finds it subscribed, without a round trip between them.
+    pub(super) fn subscribe_ahead(&self) {
         self.agent.link.tell(self.subscription());
+    }
+
+    /// Begins with a turn that was admitted after [`Self::subscribe_ahead`], which takes no read.
+    pub(super) fn follow(mut self, admitted: TurnReport) -> Events {
         self.live = true;
-        let admitted = admit.await?;
-        let SendMessageResponse { turn_id, status, reply, usage, .. } = admitted.clone();
-        self.push_report(TurnReport { turn_id, status, reply, usage });
-        Ok((admitted, self.into_events()))
+        self.push_report(admitted);
+        self.into_events()
     }
 
     fn into_events(self) -> Events {

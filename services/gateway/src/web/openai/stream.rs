@@ -6,14 +6,11 @@ use axum::response::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use resurgo_core::{journal, refusal::Refused};
-use resurgo_proto::{
-    Entry, SendMessageRequest, SendMessageResponse, Usage, entry::Body,
-    watch_session_response::Event,
-};
+use resurgo_proto::{Entry, SendMessageRequest, Usage, entry::Body, watch_session_response::Event};
 
 use super::answer::{self, Chunk, Completion};
 use crate::{
-    api::{Caller, Chat},
+    api::{Caller, Chat, Followed},
     web::Problem,
 };
 
@@ -24,11 +21,10 @@ pub(super) async fn answer(
     model: String,
     with_usage: bool,
 ) -> Result<Response, Problem> {
-    let (SendMessageResponse { turn_id, duplicate, .. }, watch) =
-        chat.send_and_watch(caller, message).await?;
+    let Followed { turn_id, duplicate, events } = chat.send_and_watch(caller, message).await?;
 
     let completion = Completion::new(&turn_id, model);
-    let mut events = watch.try_filter_map(move |watched| {
+    let mut events = events.try_filter_map(move |watched| {
         std::future::ready(Ok(watched.event.filter(|_| watched.turn_id == turn_id)))
     });
     // A turn that was under way before this request may be in the middle of a response.
