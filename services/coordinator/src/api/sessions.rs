@@ -41,12 +41,13 @@ impl Api {
                 "there is no session {key:?}; `resurgo sessions` lists them"
             ))
         })?;
+        let turns = turns::latest(db, id, TURNS).await?;
         let facts = GetSessionResponse {
             session: Some(session),
-            turns: turns::latest(db, id, TURNS).await?,
             events: recoveries::latest(db, id, EVENTS).await?,
             deliveries: deliveries::of_session(db, key, DELIVERIES).await?,
-            delivered: delivered::latest(db, id, DELIVERIES).await?,
+            delivered: delivered::latest(db, &turns, DELIVERIES).await?,
+            turns,
             advice: String::new(),
         };
         Ok(GetSessionResponse { advice: advise(&facts), ..facts })

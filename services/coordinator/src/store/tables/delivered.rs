@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use resurgo_core::ids::{DeliveryId, SessionId, TurnId};
-use resurgo_proto::Delivered;
+use resurgo_core::ids::{DeliveryId, TurnId};
+use resurgo_proto::{Delivered, TurnInfo};
 
-use super::turns::RECENT_ENTRIES;
+use super::keys;
 use crate::store::{
     Result,
-    sql::{Batch, Connection, Statement, values},
+    sql::{Batch, Connection, Row, Statement, values},
 };
 
 const INSERT: Statement =
@@ -21,17 +21,16 @@ pub(in crate::store) fn write(
     batch.add(INSERT, delivered.iter().map(|((turn, id), payload)| values![turn, id, payload]));
 }
 
-/// The latest of those that belong to a session's recent turns, oldest first.
+/// The latest of those that belong to `turns`, oldest first.
 pub(crate) async fn latest(
     db: &mut Connection,
-    session: SessionId,
+    turns: &[TurnInfo],
     count: u32,
 ) -> Result<Vec<Delivered>> {
-    let sql = "SELECT id, payload FROM delivered WHERE turn_id IN (
-                 SELECT turn_id FROM entries WHERE session_id = $1 ORDER BY number DESC LIMIT $2
-               ) ORDER BY id DESC LIMIT $3";
-    let bounds = values![session, RECENT_ENTRIES, count];
-    let mut found = db.all(sql, bounds, |row| row.get("payload")).await?;
-    found.reverse();
-    Ok(found)
+    let sql = "SELECT id, payload FROM delivered WHERE turn_id IN ({rows})";
+    let turns = keys(turns.iter().filter_map(|turn| turn.turn_id.parse::<TurnId>().ok()));
+    let parse = |row: &Row| Ok((row.get::<DeliveryId>("id")?, row.get("payload")?));
+    let found = BTreeMap::from_iter(db.look_up(sql, turns, parse).await?);
+    let older = found.len().saturating_sub(count as usize);
+    Ok(found.into_values().skip(older).collect())
 }

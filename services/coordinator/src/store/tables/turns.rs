@@ -21,7 +21,7 @@ use crate::store::{
 };
 
 /// How far back a session's latest turns are looked for.
-pub(super) const RECENT_ENTRIES: u32 = 2000;
+const RECENT_ENTRIES: u32 = 2000;
 
 const UPSERT: Statement = Statement::Upsert {
     table: "turns",
