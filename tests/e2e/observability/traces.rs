@@ -16,7 +16,7 @@ use opentelemetry_proto::tonic::{
 use prost::Message;
 use resurgo_proto::TurnStatus;
 use resurgo_test_support::{
-    cluster::{Cluster, request},
+    cluster::{ADMIN_TOKEN, Cluster, request},
     model::{Answer, FakeModel},
     wait::in_time,
 };
@@ -142,6 +142,23 @@ async fn a_turn_is_one_trace_across_a_crash_and_both_services() -> Result<()> {
     ] {
         assert_eq!(attribute(&after.attributes, key).as_deref(), Some(value), "{key}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_secret_in_a_logged_warning_does_not_reach_the_collector() -> Result<()> {
+    let complain = format!("echo refused {ADMIN_TOKEN} >&2; exit 1");
+    let cluster =
+        Cluster::new(format!("[hooks.before_agent_reply]\ncommand = ['sh', '-c', '{complain}']"))?;
+    let (receiver, listener) = (Receiver::default(), TcpListener::bind("127.0.0.1:0").await?);
+    export_to(&cluster, &listener)?;
+    let _server = receiver.serve(listener);
+    cluster.boot().await?;
+    cluster.client().ask("s", "hello", "").await?;
+    receiver.span("turn").await?;
+
+    let spans = format!("{:?}", receiver.0.borrow());
+    assert!(spans.contains("refused [redacted]") && !spans.contains(ADMIN_TOKEN), "{spans}");
     Ok(())
 }
 

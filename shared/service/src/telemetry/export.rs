@@ -3,14 +3,19 @@
 
 use std::{env, time::Duration};
 
-use opentelemetry::trace::TracerProvider;
+use opentelemetry::{Value, trace::TracerProvider};
 use opentelemetry_otlp::SpanExporter;
-use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    trace::{self, SdkTracerProvider, SpanData},
+};
 use tokio::runtime::{self, Runtime};
 use tracing::Subscriber;
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
 
 use super::TelemetryError;
+use crate::secrets::Redactor;
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -21,7 +26,10 @@ pub(super) struct Exporter {
 }
 
 impl Exporter {
-    pub(super) fn from_env(service: &'static str) -> Result<Option<Self>, TelemetryError> {
+    pub(super) fn from_env(
+        service: &'static str,
+        redactor: Redactor,
+    ) -> Result<Option<Self>, TelemetryError> {
         if !is_wanted(|name| env::var(name).ok().filter(|value| !value.is_empty())) {
             return Ok(None);
         }
@@ -40,7 +48,7 @@ impl Exporter {
         };
         let provider = SdkTracerProvider::builder()
             .with_resource(resource(service))
-            .with_batch_exporter(exporter)
+            .with_batch_exporter(Redacting { exporter, redactor })
             .build();
         Ok(Some(Self { provider, runtime: Some(runtime) }))
     }
@@ -66,6 +74,35 @@ impl Drop for Exporter {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
+    }
+}
+
+/// A line that is logged inside a span is also an event of that span, and so has to be redacted too.
+#[derive(Debug)]
+struct Redacting {
+    exporter: SpanExporter,
+    redactor: Redactor,
+}
+
+impl trace::SpanExporter for Redacting {
+    async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
+        for event in batch.iter_mut().flat_map(|span| &mut span.events.events) {
+            event.name = self.redactor.redact(event.name.to_string()).into();
+            for attribute in &mut event.attributes {
+                if let Value::String(text) = &attribute.value {
+                    attribute.value = self.redactor.redact(text.to_string()).into();
+                }
+            }
+        }
+        self.exporter.export(batch).await
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.exporter.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
     }
 }
 

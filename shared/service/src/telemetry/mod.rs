@@ -44,11 +44,12 @@ pub struct Guard {
 /// Starts logging to stderr and, if the `OTEL_*` variables ask for it, exporting traces as
 /// `service`, such as `resurgo-gateway`. Call it once, inside or outside the runtime.
 pub fn init(service: &'static str, config: &Config) -> Result<Guard, TelemetryError> {
-    let exporter = Exporter::from_env(service)?;
+    let redactor = config.redactor();
+    let exporter = Exporter::from_env(service, redactor.clone())?;
     // Each layer has its own filter, so that a quiet `RUST_LOG` leaves traces whole.
     let own = Targets::new().with_targets(OWN_TARGETS.map(|target| (target, LevelFilter::INFO)));
     // A list, because a layer that is `None` would have every library's spans built and dropped.
-    let mut layers = vec![logs::layer(config.log.format, config.redactor()).boxed()];
+    let mut layers = vec![logs::layer(config.log.format, redactor).boxed()];
     layers.extend(exporter.as_ref().map(|exporter| exporter.layer(own).boxed()));
     tracing_subscriber::registry().with(layers).try_init()?;
     Ok(Guard { _exporter: exporter })
