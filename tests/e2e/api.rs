@@ -4,8 +4,9 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use futures::stream;
+use jiff::Timestamp;
 use resurgo_proto::{
-    GetStatusRequest, Image, ListEntriesRequest, SendMessageRequest, TurnStatus,
+    GetStatusRequest, Image, ListEntriesRequest, SendMessageRequest, SessionState, TurnStatus,
     WatchSessionRequest,
 };
 use resurgo_test_support::{
@@ -163,6 +164,22 @@ async fn commands_bypass_the_queue_and_never_reach_the_model() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_client_that_hangs_up_does_not_stop_its_turn() -> Result<()> {
+    let model = FakeModel::start(|request| Answer::echo(request).held()).await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let mut send = cluster.command(&["send", "--session", "s", "--key", "key", "slow"]).spawn()?;
+    model.wait_for_count("slow", 1).await?;
+    send.kill().await?;
+
+    let client = cluster.client();
+    assert!(client.send("s", "/status", "").await?.reply.starts_with("Running a turn"));
+    model.release();
+    let explained = client.wait_for_state("s", SessionState::Idle).await?;
+    assert_eq!((explained.turns[0].status(), model.count("slow")), (TurnStatus::Completed, 1));
+    Ok(())
+}
+
+#[tokio::test]
 async fn images_and_a_model_override_survive_a_crash_and_the_override_lasts_one_turn() -> Result<()>
 {
     let usual = FakeModel::echo().await?;
@@ -207,6 +224,10 @@ async fn the_prompt_holds_the_instruction_files_and_memory_only_for_an_owner() -
     assert!(!owner.contains(['\r', '\u{feff}']), "{owner:?}");
     assert!(owner.contains("secret") && !guest.contains("secret") && guest.contains("First rule."));
     assert!(again.contains("Added later."));
+
+    let admitted = Timestamp::from_millisecond(cluster.client().entries("s").await?[0].time_ms)?;
+    let in_tokyo = admitted.in_tz("Asia/Tokyo")?.strftime("%a %Y-%m-%d %H:%M").to_string();
+    assert_eq!(ledger.about("again")[0].messages[0].text, format!("[{in_tokyo}] from the owner"));
     Ok(())
 }
 

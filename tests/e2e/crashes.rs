@@ -147,6 +147,29 @@ async fn a_resumed_turn_keeps_its_finished_steps() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_resumed_turn_keeps_its_prompt_and_its_tools_and_the_next_gets_the_new_ones() -> Result<()>
+{
+    let model = FakeModel::start(|request| match request.results()[..] {
+        [] => Answer::call("list_dir", json!({ "path": "." })),
+        _ => Answer::echo(request).held(),
+    })
+    .await?;
+    let cluster = Cluster::start(model.config() + "[agent]\ninstructions = 'Old.'").await?;
+    cluster.client().send("s", "first", "key").await?;
+    model.wait_for_count("first", 2).await?;
+
+    cluster.configure(model.config() + "[agent]\ninstructions = 'New.'\n[tools]\nexec = 'deny'")?;
+    cluster.restart().await?;
+    model.release();
+    cluster.client().ask("s", "second", "").await?;
+    let ledger = model.ledger();
+    let (resumed, next) = (ledger.about("first")[2], ledger.about("second")[0]);
+    assert!(resumed.system.starts_with("Old.") && resumed.offers("exec"));
+    assert!(next.system.starts_with("New.") && !next.offers("exec"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_turn_killed_at_every_resume_gets_three_attempts_and_a_tombstone() -> Result<()> {
     let model = FakeModel::start(|request| match request.asks("doomed") {
         true => Answer::echo(request).held(),

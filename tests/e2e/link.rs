@@ -1,7 +1,7 @@
 //! Breaks in the link between a gateway and the coordinator. However it fails, a turn starts once.
 
 use anyhow::Result;
-use resurgo_proto::{SessionState, TurnStatus};
+use resurgo_proto::{SendMessageRequest, SessionState, TurnStatus};
 use resurgo_test_support::{
     cluster::{Cluster, Node, request},
     model::{Answer, FakeModel},
@@ -86,6 +86,38 @@ async fn a_cut_just_after_an_admission_commits_starts_the_turn_once() -> Result<
     stage.proxy.cut();
     assert!(!sending.await??.duplicate);
     stage.completes_with(1, 0).await
+}
+
+#[tokio::test]
+async fn a_message_with_no_key_is_given_one_so_that_a_cut_does_not_double_it() -> Result<()> {
+    let stage = Stage::start().await?;
+    stage.proxy.stall(Direction::ToClient);
+    let client = stage.b.client();
+    let sending = tokio::spawn(async move { client.call(request("s", "hello", "")).await });
+    stage.cluster.client().wait_for_state("s", SessionState::Running).await?;
+
+    stage.proxy.cut();
+    assert!(!sending.await??.duplicate);
+    assert_eq!(stage.b.client().explain("s").await?.turns.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_that_comes_while_the_coordinator_is_down_is_answered_once_it_is_back() -> Result<()>
+{
+    let cluster = Cluster::start("[gateway]\ncoordinator_wait = '1m'").await?;
+    cluster.coordinator.kill().await?;
+    cluster.gateway.not_ready_because("no link").await?;
+    let client = cluster.client();
+    let comeback = async {
+        // It follows the message on the same connection.
+        let unknown = SendMessageRequest { model: "other".into(), ..request("s", "hello", "") };
+        assert_eq!(client.call(unknown).await.unwrap_err().code(), Code::InvalidArgument);
+        cluster.coordinator.start().await
+    };
+    let (answer, started) = tokio::join!(client.call(request("s", "hello", "key")), comeback);
+    assert!(!answer?.duplicate);
+    started
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     net::TcpListener,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,7 @@ use resurgo_test_support::{
     model::{Answer, FakeModel},
     wait::{eventually, in_time, until},
 };
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, getsid, kill_process};
 use serde_json::json;
 use tokio::process::Child;
 
@@ -136,16 +137,18 @@ async fn the_children_die_with_up_and_the_next_one_starts_cleanly() -> Result<()
     Ok(())
 }
 
-#[tokio::test]
-async fn up_adopts_and_reaps_the_keeper_of_a_dead_gateway() -> Result<()> {
-    let command = "touch began; while [ -e began ]; do sleep 0.02; done; echo finished";
-    let model = FakeModel::start(move |request| match request.results()[..] {
+/// Runs a command that notes its keeper in the file `began`, and lasts until that file is gone.
+async fn command_model() -> Result<FakeModel> {
+    let command = "echo $PPID > began; while [ -e began ]; do sleep 0.02; done; echo finished";
+    FakeModel::start(move |request| match request.results()[..] {
         [] => Answer::call("exec", json!({ "command": command })),
         [output, ..] => Answer::text(output),
     })
-    .await?;
-    let cluster = Cluster::new(model.config())?;
-    let up = Up::start(&cluster).await?;
+    .await
+}
+
+/// Returns the path of `began`.
+async fn begin_command(cluster: &Cluster) -> Result<PathBuf> {
     let client = cluster.client();
     client.send("s", "run it", "key").await?;
     client.wait_for_state("s", SessionState::Waiting).await?;
@@ -153,13 +156,40 @@ async fn up_adopts_and_reaps_the_keeper_of_a_dead_gateway() -> Result<()> {
     let id = pending["approvals"][0]["request"]["approval_id"].as_str().context("no approval")?;
     client.ask("s", &format!("/approve {id}"), "").await?;
     let began = cluster.workspace().join("began");
-    until("the command to begin", || began.exists()).await?;
+    until("the command to begin", || fs::read(&began).is_ok_and(|it| it.ends_with(b"\n"))).await?;
+    Ok(began)
+}
+
+#[tokio::test]
+async fn up_adopts_and_reaps_the_keeper_of_a_dead_gateway() -> Result<()> {
+    let model = command_model().await?;
+    let cluster = Cluster::new(model.config())?;
+    let up = Up::start(&cluster).await?;
+    let (client, began) = (cluster.client(), begin_command(&cluster).await?);
 
     kill_process(up.child("gateway")?, Signal::KILL)?;
     let keeper = eventually("the keeper's adoption", async || up.child("keeper")).await?;
     fs::remove_file(began)?;
     assert!(client.ask("s", "run it", "key").await?.reply.contains("finished"));
     until("the keeper to be reaped", || !up.children().contains(&keeper)).await
+}
+
+#[tokio::test]
+async fn a_keeper_leads_a_session_of_its_own_and_outlives_up() -> Result<()> {
+    let model = command_model().await?;
+    let cluster = Cluster::new(model.config())?;
+    let mut up = Up::start(&cluster).await?;
+    let began = begin_command(&cluster).await?;
+    let keeper = Pid::from_raw(fs::read_to_string(&began)?.trim().parse()?).context("no keeper")?;
+    assert_eq!(getsid(Some(keeper))?, keeper);
+
+    let children = [up.child("coordinator")?, up.child("gateway")?];
+    up.process.kill().await?;
+    until("the children to die", || children.into_iter().all(is_dead)).await?;
+    let _up = Up::start(&cluster).await?;
+    fs::remove_file(began)?;
+    assert!(cluster.client().ask("s", "run it", "key").await?.reply.starts_with("finished"));
+    Ok(())
 }
 
 #[tokio::test]

@@ -7,9 +7,13 @@ use resurgo_core::{
     state::Snapshot,
     time::Time,
 };
-use resurgo_proto::{GatewayState, Hello, LinkRequest, Rejection, directive::Body};
+use resurgo_proto::{
+    Abilities, Account, Command, Cursor, GatewayState, Hello, Ingest, LinkRequest, Rejection,
+    command, directive::Body,
+};
 
 const FIRST: StreamId = StreamId(1);
+const ACCOUNT: &str = "telegram";
 
 /// A coordinator that wakes as often as it asks to, with boot 1 connected at time 0.
 struct Rig(Coordinator);
@@ -31,8 +35,17 @@ impl Rig {
     /// Each boot is a process of its own. Returns the rejection of the new stream, if any.
     fn hello(&mut self, at: i64, boot: u64, stream: u64) -> Option<Rejection> {
         let name = "a".to_owned();
-        let hello =
-            Hello { protocol: PROTOCOL, name, boot, process: boot, stream, ..Hello::default() };
+        let accounts = vec![Account { name: ACCOUNT.to_owned(), ..Account::default() }];
+        let abilities = Some(Abilities { accounts, ..Abilities::default() });
+        let hello = Hello {
+            protocol: PROTOCOL,
+            name,
+            boot,
+            process: boot,
+            stream,
+            abilities,
+            ..Hello::default()
+        };
         let frame = LinkRequest { hello: Some(hello), ..LinkRequest::default() };
         let actions = self.feed(at, [Input::Frame(StreamId(stream), Box::new(frame))]);
         actions.into_iter().find_map(|action| match action {
@@ -87,4 +100,19 @@ fn a_full_lease_starts_again_after_the_coordinator_has_stalled() {
     drop(rig.0.decide(Time(60_000), []));
     assert_eq!(rig.state_at(69_999), GatewayState::Connected);
     assert_eq!(rig.state_at(70_000), GatewayState::Lost);
+}
+
+#[test]
+fn a_cursor_moves_only_under_the_epoch_of_the_boot_that_holds_its_account() {
+    let mut rig = Rig::new();
+    rig.feed(1, [Input::Closed(FIRST)]);
+    assert_eq!(rig.hello(2, 2, 2), None);
+    for (epoch, moves) in [(1, false), (2, true)] {
+        let cursor = Some(Cursor { position: "7".to_owned(), ..Cursor::default() });
+        let ingest = Ingest { account: ACCOUNT.to_owned(), epoch, cursor, ..Ingest::default() };
+        let commands = vec![Command { id: epoch, body: Some(command::Body::Ingest(ingest)) }];
+        let frame = Box::new(LinkRequest { commands, ..LinkRequest::default() });
+        let changes = rig.0.decide(Time(3), [Input::Frame(StreamId(2), frame)]).changes;
+        assert_eq!(changes.accounts.contains_key(ACCOUNT), moves, "epoch {epoch}");
+    }
 }

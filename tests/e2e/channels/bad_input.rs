@@ -1,5 +1,7 @@
 //! Each kind of trouble gets a clear status or reply, and stalls nothing.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
 use reqwest::{Method, Response};
 use resurgo_service::clock;
@@ -66,6 +68,17 @@ async fn a_second_poller_shows_in_the_status_until_it_stops() -> Result<()> {
     rig.stage().heal();
     assert_eq!(rig.outcome(1).await?, ["re hello"]);
     rig.until_channel("its end", |channel| channel.problem.is_empty()).await
+}
+
+#[tokio::test]
+async fn a_poller_pauses_longer_after_each_conflict() -> Result<()> {
+    let rig = Rig::new(Kind::Telegram, reply).await?;
+    rig.stage().fail(Call::Receive, Fault::Conflict, 4);
+    let began = Instant::now();
+    rig.cluster.boot().await?;
+    assert_eq!(rig.ask("hello").await, "re hello");
+    assert!(began.elapsed() >= Duration::from_millis(200 + 400 + 800 + 1600));
+    Ok(())
 }
 
 on!(chats: a_poll_that_is_never_answered_times_out_and_loses_nothing);

@@ -4,14 +4,15 @@ use std::{collections::BTreeSet, fs};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
+use reqwest::Method;
 use resurgo_test_support::{
     cluster::{Cluster, free_address},
-    model::FakeModel,
+    model::{Answer, FakeModel},
     platforms::{Chat, FakePlatform, Said, Webhook},
     program::{Daemon, get, in_repository, read_from_repository, run},
     wait::eventually,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::read_then_hold;
@@ -150,6 +151,29 @@ async fn promtool_accepts_the_config_and_the_alerts_pass_their_tests() -> Result
         let folder = in_repository("deploy/observability");
         run(Command::new("promtool").args(arguments).current_dir(folder)).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_label_holds_what_a_client_or_a_model_can_choose() -> Result<()> {
+    const CHOSEN: &str = "freely-chosen";
+    let model = FakeModel::start(|request| match request.results()[..] {
+        [] => Answer::call(CHOSEN, json!({})),
+        _ => Answer::error(400, CHOSEN).held(),
+    })
+    .await?;
+    let cluster = Cluster::start(model.config()).await?;
+    let client = cluster.client();
+    client.send(CHOSEN, CHOSEN, CHOSEN).await?;
+    model.wait_for_count(CHOSEN, 2).await?;
+    cluster.gateway.restart().await?;
+    model.release();
+    let turn = client.ask(CHOSEN, CHOSEN, CHOSEN).await?.turn_id;
+    cluster.gateway.request(Method::POST, &format!("/webhooks/{CHOSEN}")).send().await?;
+
+    let exported = cluster.coordinator.metrics().await? + &cluster.gateway.metrics().await?;
+    assert!(exported.contains("openclaw_session_recovery_age_seconds_count{"));
+    assert!(!exported.contains(CHOSEN) && !exported.contains(&turn), "{exported}");
     Ok(())
 }
 

@@ -28,6 +28,8 @@ async fn a_command_outlives_its_gateway_and_the_model_gets_its_real_output() -> 
     let rig = Rig::start(EXEC).await?;
     let (turn, _) = begin_counting(&rig).await?;
     rig.cluster.gateway.restart().await?;
+    rig.cluster.coordinator.wait_for_log("it waits for an approval, a task or a send").await?;
+    assert_says(&rig.cluster.cli(&["explain", SESSION]).await?, "recovery chose `wait`");
     rig.open_gate()?;
     assert_ran_once_uncharged(&rig, &turn).await
 }

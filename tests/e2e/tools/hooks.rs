@@ -65,6 +65,18 @@ async fn a_kill_before_the_hook_leaves_it_to_be_called_once() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_resume_that_fails_before_its_first_model_call_frees_the_session() -> Result<()> {
+    let rig = Rig::new(&hook("")).await?;
+    let turn = request(SESSION, "please die", "key");
+    rig.crash_at("gateway.after_accept", &turn).await?;
+    rig.cluster.gateway.start().await?;
+    assert_eq!((rig.outcome(&turn).await?.status(), counts(&rig)), (TurnStatus::Failed, (1, 0)));
+    let events = rig.cluster.client().explain(SESSION).await?.events;
+    assert_eq!(Vec::from_iter(events.iter().map(|event| &event.status)), ["started", "failed"]);
+    rig.say("hello").await.map(drop)
+}
+
+#[tokio::test]
 async fn a_hook_that_is_running_dies_with_the_gateway_and_is_not_called_again() -> Result<()> {
     let rig = Rig::start(&hook(VERSION_1)).await?;
     let turn = rig.begin(request(SESSION, "please hang", "key")).await?;

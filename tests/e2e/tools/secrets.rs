@@ -1,14 +1,16 @@
 //! The agent reaches neither Resurgo's own state nor a configured secret.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use anyhow::Result;
 use resurgo_gateway::tools::sandbox;
 use resurgo_test_support::{
     cluster::{ADMIN_TOKEN, CHAT_TOKEN},
     mcp::FakeMcp,
+    wait::in_time,
 };
 use serde_json::json;
+use tokio::process::Command;
 
 use super::rig::{EXEC, Rig, SESSION, assert_says, exec, plan, read};
 
@@ -49,6 +51,51 @@ async fn a_command_sees_no_secret_variable_and_no_private_file() -> Result<()> {
     ];
     for result in rig.results(&plan(&commands.map(exec))).await? {
         assert_says(&result, "Permission denied");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn on_a_kernel_without_landlock_an_allowed_command_needs_approval() -> Result<()> {
+    const OLD_KERNEL: [&str; 6] = [
+        "strace",
+        "--daemonize",
+        "--follow-forks",
+        "--output=/dev/null",
+        "--trace=landlock_create_ruleset",
+        "--inject=landlock_create_ruleset:error=ENOSYS",
+    ];
+    let rig = Rig::new("[tools]\nexec = 'allow'").await?;
+    rig.cluster.gateway.run_under(&OLD_KERNEL);
+    rig.cluster.boot().await?;
+    let turn = rig.begin(plan(&[exec("echo ran")])).await?;
+    rig.say(&format!("/approve {}", rig.approval().await?.approval_id)).await?;
+    assert_says(&rig.results(&turn).await?[0], "ran");
+
+    let doctor = rig.cluster.command(&["doctor"]).into_std();
+    let mut traced = Command::new(OLD_KERNEL[0]);
+    traced.args(&OLD_KERNEL[1..]).arg(doctor.get_program()).args(doctor.get_args());
+    traced.envs(doctor.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let printed = in_time("doctor", traced.kill_on_drop(true).output()).await??.stdout;
+    assert_says(&String::from_utf8(printed)?, "always needs approval");
+    Ok(())
+}
+
+#[tokio::test]
+async fn state_files_are_private_to_their_user() -> Result<()> {
+    let rig = Rig::new(EXEC).await?;
+    rig.cluster.set_env("RESURGO_PEER_TOKEN", "");
+    for node in [&rig.cluster.coordinator, &rig.cluster.gateway] {
+        node.run_under(&["sh", "-c", r#"umask 0 && exec "$0" "$@""#]);
+    }
+    rig.cluster.boot().await?;
+    rig.results(&plan(&[exec("true")])).await?;
+    for name in
+        ["resurgo.db", "resurgo.db-wal", "resurgo.db-shm", "tokens", "tokens/peer", "keepers"]
+    {
+        let mode = fs::metadata(rig.cluster.home().join(name))?.permissions().mode();
+        assert_eq!(mode & 0o077, 0, "{name} has the mode {mode:o}");
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use resurgo_proto::TaskState;
-use resurgo_test_support::wait::until;
+use resurgo_test_support::{cluster::Signal, wait::until};
 use serde_json::json;
 
 use super::rig::{EXEC, GATE, Process, Rig, SESSION, assert_says, exec, plan};
@@ -38,6 +38,18 @@ async fn a_background_task_that_ends_while_everything_is_down_is_reported_once()
     keeper.ended().await?;
     rig.cluster.boot().await?;
     assert_says(&the_only_report(&rig).await?, "has finished:\n42 apples");
+    rig.task(TaskState::Succeeded).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_a_background_task_and_stores_its_outcome() -> Result<()> {
+    let rig = Rig::start(EXEC).await?;
+    start_in_background(&rig).await?;
+    rig.cluster.gateway.signal(Signal::TERM)?;
+    rig.cluster.gateway.not_ready_because("draining").await?;
+    assert_says(&rig.say("/status").await?, "Running tasks: 1");
+    rig.open_gate()?;
+    assert!(rig.cluster.gateway.exited().await?.success());
     rig.task(TaskState::Succeeded).await.map(drop)
 }
 

@@ -95,6 +95,27 @@ fn first_attempts_go_together_second_ones_in_waves_and_third_ones_alone() {
 }
 
 #[test]
+fn progress_frees_a_place_in_the_wave_at_once() {
+    let mut world = World::with_gateway();
+    for index in 0..16 {
+        let plan = vec![Act::Think(2 * SECOND), Act::Think(MINUTE)];
+        world.send_plan(&format!("s{index}"), admin(), plan);
+    }
+    let charged = |world: &World, times| {
+        world.store.turns.values().filter(|turn| turn.budget.total == times).count()
+    };
+    world.wait_for(|world| world.ledger.requests.len() == 16);
+    world.crash();
+    world.wait_for(|world| charged(world, 1) == 16);
+    world.crash();
+    world.wait_for(|world| charged(world, 2) > 0);
+    assert_eq!(charged(&world, 2), 4);
+    world.run_for(3 * SECOND);
+    assert_eq!(charged(&world, 2), 8);
+    world.finish();
+}
+
+#[test]
 fn a_scheduled_run_stays_off_the_gateway_of_a_last_attempt_until_that_makes_progress() {
     // The breaker would hold the run back too.
     let settings = Settings { breaker_boots: 100, ..Settings::default() };

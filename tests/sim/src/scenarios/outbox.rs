@@ -50,6 +50,22 @@ fn a_reply_is_retried_for_twelve_hours_and_then_held_until_an_operator_retries_i
 }
 
 #[test]
+fn the_pauses_between_failed_sends_grow_to_a_minute() {
+    let mut world = World::with_chat(Settlement::None, ReplyMode::Auto);
+    world.faults.lasting.push(Fault::PlatformDown);
+    world.chat([]);
+    let tries = |world: &World| world.store.deliveries.values().next().unwrap().epoch.0;
+    world.run_for(2 * MINUTE);
+    let early = tries(&world);
+    world.run_for(10 * MINUTE);
+    assert_eq!((early, tries(&world) - early), (9, 10));
+    world.faults.lasting.clear();
+    world.run_for(MINUTE + SECOND);
+    assert_eq!(world.shown(), ["Reply"]);
+    world.finish();
+}
+
+#[test]
 fn a_hundred_expired_replies_are_held_and_none_goes_out() {
     let mut world = World::with_chat(Settlement::None, ReplyMode::Auto);
     world.faults.lasting.push(Fault::PlatformDown);
@@ -138,6 +154,17 @@ fn a_progress_message_does_not_complete_an_interrupted_turn() {
     world.rest();
     assert_eq!(world.decisions(world.turn("telegram").id), ["resume"]);
     assert_eq!(world.shown(), ["News", "News"]);
+    world.finish();
+}
+
+#[test]
+fn the_host_sends_the_final_text_of_a_restart_safe_turn_that_may_not_use_the_message_tool() {
+    let mut world = World::with_chat(Settlement::None, ReplyMode::MessageTool);
+    let script = Act::Script { restart_safe: true, lasts: MINUTE };
+    world.chat([script, Act::Crash(1), Act::Say { terminal: true }]);
+    world.rest();
+    assert_eq!(world.decisions(world.turn("telegram").id), ["resume_restart_safe"]);
+    assert_eq!(world.shown(), ["Reply"]);
     world.finish();
 }
 

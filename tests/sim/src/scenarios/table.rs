@@ -2,10 +2,10 @@
 
 use resurgo_core::{
     journal::{Finish, Finisher},
-    recovery::{self, Decision},
+    recovery::{self, Decision, Resend},
     state::{TurnState, Wait},
 };
-use resurgo_proto::{Abilities, ReplyMode, TurnStatus};
+use resurgo_proto::{Abilities, Hook, ReplyMode, TurnStatus};
 
 use super::*;
 
@@ -181,6 +181,24 @@ fn a_turn_that_passed_a_hook_resumes_only_under_the_same_version_or_none() {
         let (decisions, _) = world.crash_when(|world| world.ledger.requests.len() == 1);
         assert_eq!(decisions, [decision], "{before:?} and then {after:?}");
         world.finish();
+    }
+}
+
+#[test]
+fn a_claim_with_no_source_fails_the_gate_even_of_the_same_hook() {
+    let mut world =
+        World::without_gateway().and_gateway(Host { hook: Some("v1"), ..Host::default() });
+    world.ask([SLOW]);
+    world.wait_for(|world| world.ledger.requests.len() == 1);
+    let hook = Some(Hook { fingerprint: "v1".to_owned() });
+    let (mut turn, gateway) = (world.turn("main"), Abilities { hook, ..Abilities::default() });
+    for (source, decision) in [
+        (Source::Api, Decision::Resume { restart_safe: false }),
+        (Source::Unspecified, Decision::Resend(Resend::HookGate)),
+    ] {
+        turn.claim = claim(Role::Admin, source).into();
+        let now = world.clock();
+        assert_eq!(recovery::decide(&turn, false, Some(&gateway), &world.settings, now), decision);
     }
 }
 

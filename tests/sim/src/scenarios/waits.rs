@@ -2,6 +2,7 @@
 
 use resurgo_core::{
     coordinator::Operation,
+    limits::QUEUED_TURNS,
     state::{Phase, TurnState, Wait},
 };
 use resurgo_proto::{TaskState, TurnStatus};
@@ -73,6 +74,76 @@ fn a_subagent_that_spends_its_budget_is_reported_to_its_parent_as_wedged() {
     world.rest();
     assert!(world.inputs("main")[1].contains("wedged"));
     assert!(!world.store.sessions["main"].tombstoned);
+    world.finish();
+}
+
+#[test]
+fn a_subagents_resend_notice_goes_to_its_parent() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Spawn(vec![Act::Write])]);
+    world.wait_for(|world| world.ledger.effects.len() == 1);
+    world.crash();
+    world.rest();
+    let [_, result] = world.inputs("main")[..] else { panic!("the parent hears once") };
+    assert!(result.contains("`write_file`") && result.contains("may have run"), "{result}");
+    world.finish();
+}
+
+#[test]
+fn a_subagents_result_joins_a_queue_that_is_full() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Spawn(vec![Act::Think(30 * SECOND)]), Act::Think(MINUTE)]);
+    world.run_for(SECOND);
+    (0..=QUEUED_TURNS).for_each(|_| _ = world.ask([]));
+    world.rest();
+    let refused = world.clients.iter().filter(|client| matches!(client.answer, Some(Err(_))));
+    assert_eq!(refused.count(), 1);
+    assert!(world.inputs("main").last().unwrap().starts_with("Subagent"));
+    assert!(world.store.turns.values().all(|turn| turn.status() == TurnStatus::Completed));
+    world.finish();
+}
+
+#[test]
+fn a_result_for_a_tombstoned_session_is_recorded_and_starts_no_turn() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Exec { background: true, lasts: 2 * MINUTE }, Act::Crash(u32::MAX)]);
+    world.wait_for(|world| world.store.sessions.values().any(|session| session.tombstoned));
+    let requests = world.ledger.requests.len();
+    world.rest();
+    assert!(world.inputs("main")[1].starts_with("Background command"));
+    assert_eq!(world.ledger.requests.len(), requests);
+    world.finish();
+}
+
+#[test]
+fn a_continuation_for_a_replaced_session_is_recorded_and_starts_no_turn() {
+    let mut world =
+        World::without_gateway().and_gateway(Host { supervised: false, ..Host::default() });
+    world.ask([Act::Restart { update: false }]);
+    world.wait_for(|world| world.gateways().is_empty());
+    let (session, keep_history, only_tombstoned) = ("main".into(), false, false);
+    world.operate(Operation::ResetSession { session, keep_history, only_tombstoned });
+    world.run_for(SECOND);
+    world.start_gateway(0);
+    world.rest();
+    assert_eq!((world.inputs("main").len(), world.ledger.requests.len()), (2, 1));
+    world.finish();
+}
+
+#[test]
+fn new_ends_the_running_turn_its_queue_and_its_children() {
+    let mut world = World::with_gateway();
+    let command = Act::Exec { background: true, lasts: HOUR };
+    world.ask([command, Act::Spawn(vec![Act::Think(HOUR)]), Act::Think(HOUR)]);
+    world.run_for(SECOND);
+    world.ask([]);
+    world.run_for(5 * SECOND);
+    world.send_text("main", admin(), "/new".to_owned());
+    world.rest();
+    let stopped = world.store.turns.values().filter(|turn| turn.status() == TurnStatus::Stopped);
+    assert_eq!((stopped.count(), world.store.turns.len()), (3, 4));
+    let tasks = world.store.tasks.values().map(|task| task.state);
+    assert_eq!(Vec::from_iter(tasks), [TaskState::Cancelled; 2]);
     world.finish();
 }
 

@@ -22,6 +22,33 @@ fn no_file_gives_loopback_listeners_and_the_offline_model() {
 }
 
 #[test]
+fn the_defaults_are_the_times_and_counts_that_the_manual_promises() {
+    let Config { coordinator, gateway, model, recovery, .. } = load("", &[]).unwrap();
+    for (key, duration, seconds) in [
+        ("leader_lease", coordinator.leader_lease, 5),
+        ("coordinator_wait", gateway.coordinator_wait, 10),
+        ("drain_timeout", gateway.drain_timeout, 5 * 60),
+        ("progress_timeout", model.progress_timeout, 120),
+        ("retry_for", model.retry_for, 60),
+        ("lease", recovery.lease, 10),
+        ("reconnect_grace", recovery.reconnect_grace, 2),
+        ("wave_timeout", recovery.wave_timeout, 10),
+        ("breaker_window", recovery.breaker_window, 5 * 60),
+        ("approval_ttl", recovery.approval_ttl, 30 * 60),
+        ("task_grace", recovery.task_grace, 5 * 60),
+        ("subagent_max_age", recovery.subagent_max_age, 2 * 3600),
+        ("schedule_grace", recovery.schedule_grace, 3600),
+        ("delivery_ttl", recovery.delivery_ttl, 12 * 3600),
+        ("restart_timeout", recovery.restart_timeout, 10 * 60),
+    ] {
+        assert_eq!(duration, Duration::from_secs(seconds), "{key}");
+    }
+    assert_eq!((recovery.max_attempts, recovery.breaker_boots, gateway.max_turns), (3, 3, 10_000));
+    let others = [gateway.http_listen, coordinator.listen, coordinator.http_listen];
+    assert!(others.iter().all(|address| address.ip().is_loopback()));
+}
+
+#[test]
 fn a_named_file_must_exist() {
     let installation = Installation::with("");
     let file = installation.home.dir().join("other.toml");
