@@ -111,8 +111,7 @@ impl Sender {
     pub(crate) async fn time(&mut self, turn: &Turn) -> Result<Duration> {
         let sent = Instant::now();
         let reply = self.send(turn).await.with_context(|| format!("turn {}", turn.id))?;
-        let expected = &turn.expected;
-        ensure!(reply.starts_with(expected), "expected {expected:.70}, got {reply:.70}");
+        ensure!(turn.is_answered_by(&reply), "expected {:.70}, got {reply:.70}", turn.expected);
         Ok(sent.elapsed())
     }
 

@@ -12,7 +12,7 @@ mod workload;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::suites::{bursts, compare, history, interfaces, steps, stored};
+use crate::suites::{bursts, chats, compare, history, interfaces, steps, stored};
 
 #[derive(Parser)]
 enum Suite {
@@ -20,6 +20,8 @@ enum Suite {
     Compare(compare::Options),
     /// gRPC, HTTP and the webhook channel
     Interfaces,
+    /// Telegram, Slack and Matrix
+    Chats,
     /// A step of each kind of tool, and a realistic turn
     Steps,
     /// A session with 100,000 entries, beside one that just fills the context window
@@ -36,6 +38,7 @@ fn main() -> Result<()> {
         match suite {
             Suite::Compare(options) => compare::run(options).await,
             Suite::Interfaces => interfaces::run().await,
+            Suite::Chats => chats::run().await,
             Suite::Steps => steps::run().await,
             Suite::History => history::run().await,
             Suite::Bursts => bursts::run().await,

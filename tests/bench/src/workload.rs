@@ -38,6 +38,10 @@ impl Turn {
             id,
         }
     }
+
+    pub(crate) fn is_answered_by(&self, reply: &str) -> bool {
+        reply.starts_with(&self.expected)
+    }
 }
 
 pub(crate) fn reply(id: &str, texts: usize, replies: usize) -> String {

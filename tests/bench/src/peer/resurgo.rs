@@ -5,6 +5,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use resurgo_test_support::{
     cluster::{ADMIN_TOKEN, Cluster},
+    platforms::FakePlatform,
     postgres::Postgres,
 };
 use tokio::process::Command;
@@ -25,9 +26,7 @@ pub(crate) struct Resurgo {
 
 impl Resurgo {
     pub(crate) fn new(stand_in: &StandIn) -> Result<Self> {
-        let cluster =
-            Cluster::new(format!("[model]\nname = 'mock'\nbase_url = '{}'", stand_in.model_url()))?;
-        Ok(Self { cluster, postgres: None })
+        Ok(Self { cluster: Cluster::new(stand_in.model_config())?, postgres: None })
     }
 
     pub(crate) fn on_postgres(self) -> Result<Self> {
@@ -41,6 +40,16 @@ impl Resurgo {
         self.cluster.set_env("RESURGO_CHANNELS__WEBHOOK__BENCH__URL", url);
         self.cluster.set_env("WEBHOOK_SECRET", WEBHOOK_SECRET);
         self
+    }
+
+    pub(crate) fn with_platform(
+        self,
+        stand_in: &StandIn,
+        platform: &dyn FakePlatform,
+    ) -> Result<Self> {
+        platform.env().into_iter().for_each(|(name, secret)| self.cluster.set_env(name, secret));
+        self.cluster.configure(stand_in.model_config() + &platform.config())?;
+        Ok(self)
     }
 
     /// Prints how long each page takes to load in Chromium.

@@ -58,6 +58,10 @@ impl StandIn {
         format!("http://{}/v1", self.address)
     }
 
+    pub(crate) fn model_config(&self) -> String {
+        format!("[model]\nname = 'mock'\nbase_url = '{}'\n", self.model_url())
+    }
+
     /// Ends, with an error that nobody needs, when the other side closes the connection.
     async fn serve(self: Arc<Self>, stream: TcpStream) -> Result<()> {
         let mut connection = Connection::new(stream)?;

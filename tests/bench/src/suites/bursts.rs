@@ -8,16 +8,18 @@ use jiff::Timestamp;
 use resurgo_proto::AddScheduleRequest;
 use tokio::time::{sleep, sleep_until};
 
-use super::report;
+use super::{median, report};
 use crate::{
     http::Connection,
     load::{millis, post_webhook},
-    peer::{Peer, Resurgo, SETTLE},
+    peer::{Peer, Recovery, Resurgo, SETTLE},
     stand_in::{Receiver, StandIn},
     system::Tree,
     workload::Turn,
 };
 
+const IN_FLIGHT: [usize; 2] = [1000, 10_000];
+const ROUNDS: usize = 5;
 const CHATS: usize = 1000;
 const REPLIES_PER_CHAT: usize = 10;
 const BACKLOG_GROWS_FOR: Duration = Duration::from_secs(10);
@@ -26,21 +28,32 @@ const DUE_AT_ONCE: usize = 1000;
 const IDLE_FOR: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run() -> Result<()> {
-    in_flight(1000).await?;
-    in_flight(10_000).await?;
+    in_flight().await?;
     backlog().await?;
     schedules().await
 }
 
-async fn in_flight(turns: usize) -> Result<()> {
+async fn in_flight() -> Result<()> {
+    let mut rounds = IN_FLIGHT.map(|_| Vec::new());
+    for _ in 0..ROUNDS {
+        for (turns, rounds) in IN_FLIGHT.into_iter().zip(&mut rounds) {
+            rounds.push(recover(turns).await?);
+        }
+    }
+    for (turns, rounds) in IN_FLIGHT.into_iter().zip(rounds) {
+        let what = format!("{turns} turns in flight");
+        report(&format!("{what}: memory"), median(rounds.iter().map(|it| it.mib)), "MiB");
+        report(&format!("{what}: recovery"), median(rounds.iter().map(|it| it.ms)), "ms");
+    }
+    Ok(())
+}
+
+async fn recover(turns: usize) -> Result<Recovery> {
     let stand_in = StandIn::start()?;
     let mut resurgo = Resurgo::new(&stand_in)?;
     resurgo.boot("first").await?;
     let turn = |client, index| Turn::nth("crash", client, index);
-    let recovery = resurgo.recover(&stand_in.model, turns, turn).await?;
-    report(&format!("{turns} turns in flight: memory"), recovery.mib, "MiB");
-    report(&format!("{turns} turns in flight: recovery"), recovery.ms, "ms");
-    Ok(())
+    resurgo.recover(&stand_in.model, turns, turn).await
 }
 
 async fn backlog() -> Result<()> {

@@ -1,6 +1,7 @@
 //! The suites. Each prints its figures, and fails if any reply is wrong.
 
 pub(crate) mod bursts;
+pub(crate) mod chats;
 pub(crate) mod compare;
 pub(crate) mod history;
 pub(crate) mod interfaces;

@@ -13,22 +13,31 @@ use crate::{
 };
 
 const ROUNDS: usize = 3;
-const SESSION: &str = "minute1-0-0";
-const COMMANDS: [&[&str]; 14] = [
-    &["status"],
-    &["sessions"],
-    &["sessions", "--state", "running"],
-    &["sessions", "--state", "tombstoned"],
-    &["explain", SESSION],
-    &["history", SESSION],
-    &["send", "--session", "cli", "bench-turn=cli;"],
-    &["usage"],
-    &["tasks"],
-    &["cron", "list"],
-    &["deliveries"],
-    &["approvals"],
-    &["token"],
-    &["completions", "bash"],
+/// A start is so short that one alone is mostly noise.
+const STARTS_PER_ROUND: usize = 9;
+/// `SESSION` stands for one that the load has left, and another in each round.
+const COMMANDS: [&str; 21] = [
+    "status",
+    "sessions",
+    "sessions --state running",
+    "sessions --state tombstoned",
+    "explain SESSION",
+    "history SESSION",
+    "send --session SESSION bench-turn=cli;",
+    "send --local --session SESSION bench-turn=local;",
+    "usage",
+    "tasks",
+    "cron add --every 365d yearly",
+    "cron list",
+    "deliveries",
+    "approvals",
+    "breaker clear",
+    "token",
+    "completions bash",
+    "sessions reset --tombstoned",
+    "sessions reset SESSION",
+    "sessions delete SESSION",
+    "restart",
 ];
 
 #[derive(clap::Args)]
@@ -45,12 +54,13 @@ pub(crate) async fn run(Options { minutes }: Options) -> Result<()> {
     soak(&full, minutes).await?;
     for command in COMMANDS {
         let mut times = Vec::new();
-        for _ in 0..ROUNDS {
-            times.push(time_command(&full, command).await?);
+        for round in 0..ROUNDS {
+            let command = command.replace("SESSION", &format!("minute1-{round}-1"));
+            times.push(time_command(&full, &command).await?);
         }
-        report(&format!("resurgo {}", command.join(" ")), median(times), "ms");
+        report(&format!("resurgo {command}"), median(times), "ms");
     }
-    full.time_pages(SESSION).await?;
+    full.time_pages("minute1-0-0").await?;
 
     let mut rounds = [Vec::new(), Vec::new()];
     for round in 0..ROUNDS {
@@ -65,8 +75,11 @@ pub(crate) async fn run(Options { minutes }: Options) -> Result<()> {
             report(store, median(rounds.iter().map(|figures| figures[index])), unit);
         }
     }
-    report("resurgo doctor", time_command(&full, &["doctor"]).await?, "ms");
-    report("resurgo backup", time_command(&full, &["backup", "copy.db"]).await?, "ms");
+    let bytes = fs::metadata(full.cluster.home().join("resurgo.db"))?.len();
+    report("The database", (bytes >> 20) as f64, "MiB");
+    for command in ["doctor", "backup copy.db"] {
+        report(&format!("resurgo {command}"), time_command(&full, command).await?, "ms");
+    }
     Ok(())
 }
 
@@ -85,21 +98,25 @@ async fn soak(resurgo: &Resurgo, minutes: u32) -> Result<()> {
     Ok(())
 }
 
-async fn time_command(resurgo: &Resurgo, arguments: &[&str]) -> Result<f64> {
+async fn time_command(resurgo: &Resurgo, command: &str) -> Result<f64> {
+    let arguments = Vec::from_iter(command.split(' '));
     let began = Instant::now();
-    let output = resurgo.cluster.command(arguments).output().await?;
-    anyhow::ensure!(output.status.success(), "resurgo {arguments:?} failed: {output:?}");
+    let output = resurgo.cluster.command(&arguments).output().await?;
+    anyhow::ensure!(output.status.success(), "resurgo {command} failed: {output:?}");
     Ok(millis(began.elapsed()))
 }
 
 async fn restart_and_load(resurgo: &mut Resurgo, round: usize) -> Result<[f64; 4]> {
-    resurgo.cluster.gateway.stop().await?;
-    resurgo.cluster.coordinator.stop().await?;
-    let start_ms = resurgo.boot(&format!("restart{round}")).await?;
+    let mut starts = Vec::new();
+    for start in 0..STARTS_PER_ROUND {
+        resurgo.cluster.gateway.stop().await?;
+        resurgo.cluster.coordinator.stop().await?;
+        starts.push(resurgo.boot(&format!("restart{round}-{start}")).await?);
+    }
     sleep(SETTLE).await;
     let (processes, interface) = (resurgo.processes()?, resurgo.interface());
     let (idle_mib, prefix) = (processes.memory_mib(), format!("round{round}"));
     let (timings, mib) =
         processes.peak_mib(interface.load(&prefix, 256, Until::Seconds(8))).await?;
-    Ok([start_ms, idle_mib, timings.per_second(), mib])
+    Ok([median(starts), idle_mib, timings.per_second(), mib])
 }
