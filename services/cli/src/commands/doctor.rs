@@ -1,17 +1,22 @@
 //! `resurgo doctor`: checks an installation, and names the remedy for whatever is wrong.
 
-use std::process::ExitCode;
+use std::{pin::pin, process::ExitCode, time::Duration};
 
 use resurgo_core::openclaw::SENTINEL_FILE;
 use resurgo_gateway::Finding;
 use resurgo_proto::{CheckStorageRequest, GetStatusResponse};
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{Files, status};
 use crate::{
     client::{Client, Embedded, Reach, Rpc},
-    output::{Format, print_json, say, text::hang, words},
+    output::{Format, print_json, remark, say, text::hang, words},
 };
+
+const RESTORE: &str = "see the coordinator's log; if the file is damaged, restore a backup";
+/// A check of the database that takes longer says why.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -26,80 +31,101 @@ pub(super) async fn run(
     reach: Reach,
     format: Format,
 ) -> anyhow::Result<ExitCode> {
-    let findings = match files.load() {
-        Ok(config) => examine(&Client { config, reach }, args.fix).await,
-        Err(error) => vec![bad("config", error, "correct it; no other check can run until then")],
-    };
-    let problems = findings.iter().filter(|finding| !finding.ok).count();
-    if format.json {
-        let findings = findings.iter().map(|Finding { subject, ok, detail, remedy }| {
-            json!({ "subject": subject, "ok": ok, "detail": detail, "remedy": remedy })
-        });
-        print_json(&json!({ "ok": problems == 0, "findings": findings.collect::<Vec<_>>() }))?;
-    } else {
-        print(&findings, problems)?;
+    let mut report = Report { format, findings: Vec::new() };
+    match files.load() {
+        Ok(config) => examine(&Client { config, reach }, args.fix, &mut report).await?,
+        Err(error) => report.add(vec![bad(
+            "config",
+            error,
+            "correct it; no other check can run until then",
+        )])?,
     }
-    Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    report.finish()
 }
 
-fn print(findings: &[Finding], problems: usize) -> anyhow::Result<()> {
-    let width = findings.iter().map(|finding| finding.subject.len()).max().unwrap_or_default();
-    let margin = " ".repeat(width + 8);
-    for Finding { subject, ok, detail, remedy } in findings {
-        say!(
-            "{}  {subject:<width$}  {}",
-            if *ok { "ok  " } else { "FAIL" },
-            hang(detail, &margin)
-        )?;
-        if !ok {
-            say!("{margin}Remedy: {remedy}")?;
+/// A person sees findings as they come, and a program gets them at the end.
+struct Report {
+    format: Format,
+    findings: Vec<Finding>,
+}
+
+impl Report {
+    fn add(&mut self, findings: Vec<Finding>) -> anyhow::Result<()> {
+        let shown = self.findings.len();
+        self.findings.extend(findings);
+        if self.format.json {
+            return Ok(());
         }
+        let width = self.findings.iter().map(|it| it.subject.len()).max().unwrap_or_default();
+        let margin = " ".repeat(width + 8);
+        for Finding { subject, ok, detail, remedy } in &self.findings[shown..] {
+            let verdict = if *ok { "ok  " } else { "FAIL" };
+            say!("{verdict}  {subject:<width$}  {}", hang(detail, &margin))?;
+            if !ok {
+                say!("{margin}Remedy: {remedy}")?;
+            }
+        }
+        Ok(())
     }
-    match problems {
-        0 => say!("\nAll is well."),
-        _ => say!("\nFound {}.", words::count(problems as u64, "problem")),
+
+    fn finish(self) -> anyhow::Result<ExitCode> {
+        let problems = self.findings.iter().filter(|finding| !finding.ok).count();
+        if self.format.json {
+            let findings = self.findings.iter().map(|Finding { subject, ok, detail, remedy }| {
+                json!({ "subject": subject, "ok": ok, "detail": detail, "remedy": remedy })
+            });
+            print_json(&json!({ "ok": problems == 0, "findings": findings.collect::<Vec<_>>() }))?;
+        } else if problems == 0 {
+            say!("\nAll is well.")?;
+        } else {
+            say!("\nFound {}.", words::count(problems as u64, "problem"))?;
+        }
+        Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
-async fn examine(client: &Client, fix: bool) -> Vec<Finding> {
+async fn examine(client: &Client, fix: bool, report: &mut Report) -> anyhow::Result<()> {
     let config = &client.config;
     let mut findings = vec![match config.check_secrets() {
         Err(error) => bad("config", error, "give the gateway that secret"),
         Ok(()) if config.file().exists() => good("config", config.file().display()),
         Ok(()) => good("config", "no file, so the defaults hold"),
     }];
-    let (state, surroundings) =
-        tokio::join!(services(client, fix), resurgo_gateway::diagnose(config));
-    findings.extend(state);
-    findings.extend(surroundings);
-    findings
-}
-
-async fn services(client: &Client, fix: bool) -> Vec<Finding> {
-    let (status, gateway) = tokio::join!(status::fetch(client), client.probe_gateway());
-    let down = match status {
-        Ok(status) => {
-            let mut findings = judge(&status);
-            findings.extend(stored_state(client, fix).await);
-            return findings;
-        }
-        Err(error) => error,
-    };
-    let mut findings = vec![bad("coordinator", down, "start it, then run `resurgo doctor` again")];
-    findings.extend(gateway.err().map(|down| bad("gateway", down, "run `resurgo up`")));
-    if fix && Embedded::is_possible(client) {
-        match Embedded::start(client).await {
-            Ok(embedded) => {
-                findings.extend(stored_state(&embedded.client, fix).await);
-                embedded.stop().await;
-            }
-            Err(error) => findings.push(bad("database", error, RESTORE)),
+    let (status, gateway, surroundings) = tokio::join!(
+        status::fetch(client),
+        client.probe_gateway(),
+        resurgo_gateway::diagnose(config)
+    );
+    match &status {
+        Ok(status) => findings.extend(judge(status)),
+        Err(down) => {
+            findings.push(bad("coordinator", down, "start it, then run `resurgo doctor` again"));
+            findings.extend(gateway.err().map(|down| bad("gateway", down, "run `resurgo up`")));
         }
     }
-    findings
+    findings.extend(surroundings);
+    report.add(findings)?;
+
+    // Last, because it reads the whole database.
+    if status.is_ok() {
+        report.add(stored_state(client, fix).await)
+    } else if fix && Embedded::is_possible(client) {
+        report.add(repair_offline(client).await)
+    } else {
+        Ok(())
+    }
 }
 
-const RESTORE: &str = "see the coordinator's log; if the file is damaged, restore a backup";
+async fn repair_offline(client: &Client) -> Vec<Finding> {
+    match Embedded::start(client).await {
+        Ok(embedded) => {
+            let findings = stored_state(&embedded.client, true).await;
+            embedded.stop().await;
+            findings
+        }
+        Err(error) => vec![bad("database", error, RESTORE)],
+    }
+}
 
 fn judge(status: &GetStatusResponse) -> Vec<Finding> {
     if !status.problem.is_empty() {
@@ -148,10 +174,18 @@ fn judge(status: &GetStatusResponse) -> Vec<Finding> {
 }
 
 async fn stored_state(client: &Client, fix: bool) -> Vec<Finding> {
-    let check =
-        async { client.admin().await?.check_storage(CheckStorageRequest { fix }).await.rpc() };
+    let mut check = pin!(async {
+        client.admin().await?.check_storage(CheckStorageRequest { fix }).await.rpc()
+    });
+    let checked = match timeout(QUIET_WAIT, &mut check).await {
+        Ok(checked) => checked,
+        Err(_) => {
+            remark!("Reading the whole database, which takes some seconds for each gigabyte.");
+            check.await
+        }
+    };
     let mut findings = Vec::new();
-    match check.await {
+    match checked {
         Err(error) => findings.push(bad("database", error, RESTORE)),
         Ok(report) if !report.damage.is_empty() => {
             findings.push(bad("database", report.damage.join("\n"), "stop, and restore a backup"));
