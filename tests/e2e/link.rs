@@ -99,6 +99,7 @@ async fn a_message_with_no_key_is_given_one_so_that_a_cut_does_not_double_it() -
     stage.proxy.cut();
     assert!(!sending.await??.duplicate);
     assert_eq!(stage.b.client().explain("s").await?.turns.len(), 1);
+    assert!(!stage.b.client().send("s", "hello", "").await?.duplicate);
     Ok(())
 }
 

@@ -8,8 +8,8 @@ use resurgo_core::{
     time::Time,
 };
 use resurgo_proto::{
-    Abilities, Account, Command, Cursor, GatewayState, Hello, Ingest, LinkRequest, Rejection,
-    command, directive::Body,
+    Abilities, Account, Command, Cursor, GatewayState, Held, Hello, Holdings, Ingest, LinkRequest,
+    Rejection, command, directive::Body,
 };
 
 const FIRST: StreamId = StreamId(1);
@@ -115,4 +115,17 @@ fn a_cursor_moves_only_under_the_epoch_of_the_boot_that_holds_its_account() {
         let changes = rig.0.decide(Time(3), [Input::Frame(StreamId(2), frame)]).changes;
         assert_eq!(changes.accounts.contains_key(ACCOUNT), moves, "epoch {epoch}");
     }
+}
+
+#[test]
+fn a_turn_that_a_boot_lists_but_does_not_own_is_cancelled() {
+    let mut core = Coordinator::restore(Settings::default(), Snapshot::default(), Time(0));
+    let held = Held { id: 7, epoch: 1 };
+    let holdings = Some(Holdings { turns: vec![held], ..Holdings::default() });
+    let hello = Hello { protocol: PROTOCOL, boot: 1, holdings, ..Hello::default() };
+    let frame = LinkRequest { hello: Some(hello), ..LinkRequest::default() };
+    let actions = core.decide(Time(1), [Input::Frame(FIRST, Box::new(frame))]).actions;
+    let cancels =
+        |it: &Action| matches!(it, Action::Direct(FIRST, Body::Cancel(it)) if *it == held);
+    assert!(actions.iter().any(cancels));
 }

@@ -181,6 +181,31 @@ fn progress_renews_the_budget_up_to_nine_attempts_in_all() {
 }
 
 #[test]
+fn a_ninth_attempt_stays_alone_after_its_progress_since_that_renews_nothing() {
+    let mut world = World::with_gateway();
+    let command = Act::Exec { background: false, lasts: 2 * MINUTE };
+    world.send_plan("other", admin(), vec![Act::Crash(3), command, Act::Crash(1)]);
+    world.wait_for(|world| world.ledger.effects.len() == 1);
+    world.ask([vec![Act::Crash(1); 9], vec![Act::Think(5 * MINUTE)]].concat());
+    world.rest();
+    assert!(world.store.turns.values().all(|turn| turn.status() == TurnStatus::Completed));
+    world.finish();
+}
+
+#[test]
+fn an_attempt_that_crosses_its_gateways_goodbye_is_refunded() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Crash(1)]);
+    world.wait_for(|world| world.find_turn("main").is_some_and(|turn| turn.budget.total == 1));
+    world.drain(world.gateways()[0], true);
+    world.rest();
+    let statuses = world.store.recoveries.iter().map(|recovery| &recovery.event.status);
+    assert_eq!(Vec::from_iter(statuses), ["started", "refunded", "started", "completed"]);
+    assert_eq!(world.turn("main").budget.total, 1);
+    world.finish();
+}
+
+#[test]
 fn a_handover_and_a_coordinator_restart_are_no_interruption() {
     let mut world = World::with_gateway();
     let first = world.gateways()[0];

@@ -143,3 +143,30 @@ fn a_run_is_queued_until_a_gateway_takes_it() {
     assert_eq!(world.runs(), [TaskState::Running]);
     world.finish_without_jobs();
 }
+
+#[test]
+fn a_run_that_ends_breaks_the_row_of_interrupted_ones() {
+    use TaskState::{Failed, Running, Succeeded};
+    let mut world = World::with_gateway();
+    world.schedule(|job| job.every = "3m".to_owned(), vec![Act::Crash(2), Act::Think(MINUTE)]);
+    world.wait_for(|world| world.runs() == [Failed, Failed, Succeeded, Running]);
+    world.run_for(SECOND);
+    world.crash();
+    world.run_for(5 * MINUTE);
+    assert_eq!(world.runs(), [Failed, Failed, Succeeded, Failed, Succeeded]);
+    world.finish_without_jobs();
+}
+
+#[test]
+fn a_tripped_breaker_holds_back_even_a_run_that_an_operator_starts() {
+    let mut world = World::with_gateway();
+    (0..3).for_each(|_| world.be_down_for(5 * SECOND));
+    world.schedule(|job| job.every = "1h".to_owned(), Vec::new());
+    let job = *world.store.schedules.keys().next().unwrap();
+    world.operate(Operation::ChangeSchedule(job, ScheduleChange::Run));
+    for (after, run) in [(4 * MINUTE, TaskState::Queued), (MINUTE, TaskState::Succeeded)] {
+        world.run_for(after);
+        assert_eq!(world.runs(), [run]);
+    }
+    world.finish_without_jobs();
+}

@@ -5,7 +5,7 @@ use resurgo_core::{
     recovery::{self, Decision, Resend},
     state::{TurnState, Wait},
 };
-use resurgo_proto::{Abilities, Hook, ReplyMode, TurnStatus};
+use resurgo_proto::{Abilities, CallOutcome, Hook, ReplyMode, TurnStatus};
 
 use super::*;
 
@@ -226,4 +226,34 @@ fn any_other_turn_resumes_with_one_note_and_repeats_no_finished_step() {
         assert_eq!(world.ledger.effects.len(), 1);
         world.finish();
     }
+}
+
+#[test]
+fn of_the_calls_that_a_turn_leaves_open_only_the_first_may_have_run() {
+    let has_begun: [&dyn Fn(&World) -> bool; 2] = [&has_effects(1), &has_responses(1)];
+    for (first, has_begun) in [Act::Write, Act::Read].into_iter().zip(has_begun) {
+        let mut world = World::with_gateway();
+        let calls = Act::Together(vec![first, Act::Read, Act::Write]);
+        world.send_plan("main", claim(Role::Admin, Source::Acp), vec![calls]);
+        world.crash_when(has_begun);
+        let outcomes =
+            world.store.transcript("main").iter().filter_map(|entry| match &entry.body {
+                Some(Body::Result(result)) => Some(result.outcome()),
+                _ => None,
+            });
+        use CallOutcome::{MayHaveRun, NeverStarted};
+        assert_eq!(Vec::from_iter(outcomes), [MayHaveRun, NeverStarted, NeverStarted]);
+        world.finish();
+    }
+}
+
+#[test]
+fn the_scan_at_start_finds_a_running_turn_whose_owner_is_not_on_record() {
+    let mut world = World::with_gateway();
+    world.ask([SLOW]);
+    world.run_for(SECOND);
+    world.crash_coordinator(SECOND);
+    world.store.gateways.clear();
+    assert_eq!(world.crash_when(|_| true), (vec!["resume"], TurnStatus::Completed));
+    world.finish();
 }

@@ -212,6 +212,31 @@ fn a_command_is_not_given_up_while_no_gateway_could_look_for_it() {
 }
 
 #[test]
+fn a_grace_that_ends_while_every_gateway_is_down_loses_no_command() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Exec { background: false, lasts: MINUTE }]);
+    world.run_for(SECOND);
+    world.hosts[0].records = 1;
+    world.be_down_for(10 * SECOND);
+    world.hosts[0].records = 0;
+    world.be_down_for(10 * MINUTE);
+    world.rest();
+    assert_eq!(world.turn("main").status(), TurnStatus::Completed);
+    world.finish();
+}
+
+#[test]
+fn a_subagent_whose_turn_is_gone_is_lost_at_start_and_its_parent_hears() {
+    let mut world = World::with_gateway();
+    world.ask([Act::Spawn(vec![Act::Think(HOUR)])]);
+    world.run_for(5 * SECOND);
+    world.crash_coordinator(SECOND);
+    world.store.turns.remove(&world.turn("subagent").id);
+    world.rest();
+    assert!(world.inputs("main")[1].contains("was lost"));
+}
+
+#[test]
 fn an_ended_task_is_kept_for_seven_days() {
     let mut world = World::with_gateway();
     world.ask([Act::Exec { background: false, lasts: 5 }]);
