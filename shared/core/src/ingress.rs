@@ -8,6 +8,7 @@ use resurgo_proto::{
 use sha2::{Digest, Sha256};
 
 use crate::{
+    control::Control,
     limits::{self, KEY_BYTES, clip},
     time::Time,
 };
@@ -76,10 +77,12 @@ impl Policy {
 
     /// `None` for talk in a group that is not meant for the bot.
     pub fn admit(&self, bot: &Bot, message: Inbound) -> Option<Admit> {
-        if !bot.is_addressed(&message) {
+        let role = self.role(&message.sender);
+        // Notices ask for bare commands. A stranger's is more likely meant for another bot.
+        let commands = role.is_some() && Control::parse(&message.text).is_some();
+        if !commands && !bot.is_addressed(&message) {
             return None;
         }
-        let role = self.role(&message.sender);
         let (account, identity, sender) = (&self.account, &bot.identity, &message.sender);
         let (place, id) = match (role, message.thread.as_str()) {
             // One session, and one key for each sender, so they are told once wherever they ask.
@@ -265,12 +268,15 @@ mod tests {
     }
 
     #[test]
-    fn in_a_group_only_a_mention_counts_and_it_is_stripped_from_commands() {
+    fn in_a_group_only_a_mention_or_a_listed_senders_command_counts() {
         for (text, heard) in [
             ("hello", None),
             ("Bo: hello", None),
             ("ask @my_bot2", None),
             ("/status@other_bot", None),
+            ("@other_bot /new", None),
+            ("/roll", None),
+            ("/approve 12", Some("/approve 12")),
             ("ask @My_Bot.", Some("ask @My_Bot.")),
             ("@my_bot", Some("@my_bot")),
             ("@my_bot: /new", Some("/new")),
@@ -280,6 +286,7 @@ mod tests {
             let input = admit(in_group("guest", text)).and_then(|admit| admit.input);
             assert_eq!(input.map(|input| input.text).as_deref(), heard);
         }
+        assert_eq!(admit(in_group("stranger", "/help")), None);
         let pill = admit(Inbound { addressed: true, ..in_group("guest", "Bo: /stop") }).unwrap();
         assert_eq!(pill.input.unwrap().text, "/stop");
     }

@@ -21,7 +21,7 @@ async fn groups_need_a_mention_and_each_chat_and_thread_is_a_session(kind: Kind)
     assert_eq!(rig.answer_to(in_thread("inside")).await, "re inside");
     assert_eq!(rig.ask("direct").await, "re direct");
     assert_eq!(rig.answer_to(in_thread("again")).await, "re again");
-    assert_eq!(rig.answer_to(in_thread("/last")).await, "re again");
+    assert_eq!(rig.answer_to(Said { mention: false, ..in_thread("/last") }).await, "re again");
 
     let asked = rig.model.ledger();
     assert!(asked.requests[0].user_text().ends_with("a < b & top"));
