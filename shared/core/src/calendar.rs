@@ -145,7 +145,7 @@ fn parse_time(text: &str, zone: &TimeZone, now: Time) -> Result<Time, Refused> {
     let relative = || parse_duration(time).map(|delay| now + delay);
     absolute().or_else(|| parse_clock_time(time, &zone, now)).or_else(relative).ok_or_else(|| {
         Refused::invalid(format!(
-            "{:?} is no time; write it like 2030-01-31 09:00, 17:30, tomorrow 9am or in 2h",
+            "{:?} is no time; write it like 2030-01-31 09:00, 17:30, monday 9am or in 2h",
             clip(text, 80)
         ))
     })
@@ -298,6 +298,7 @@ mod tests {
         for (at, every, cron, zone, cause) in [
             ("2020-01-01", "", "", BERLIN, "never comes"),
             ("01/02/2030", "", "", BERLIN, "is no time"),
+            ("next monday 9am", "", "", BERLIN, "monday 9am or in 2h"),
             ("", "0s", "", BERLIN, "is no interval"),
             ("", "30", "", BERLIN, "is no interval"),
             ("", "", "61 * * * *", BERLIN, "is no cron expression"),
