@@ -77,6 +77,20 @@ impl Override {
     }
 }
 
+/// The parser's terms, and what they mean to someone who writes TOML.
+const PLAIN_WORDS: [(&str, &str); 7] = [
+    ("unknown field", "unknown key"),
+    ("unknown variant", "unknown value"),
+    (
+        "map, expected a sequence",
+        "one table, expected a list; head each table with [[two brackets]]",
+    ),
+    ("expected a sequence", "expected a list in [brackets]"),
+    ("type: sequence", "type: list"),
+    ("wanted string or table", "expected a word in \"quotes\""),
+    ("quoted, expected literal string", "in \"straight quotes\""),
+];
+
 impl Source {
     /// Reads `file`. One that may be missing, and is, reads as empty.
     pub(super) fn read(file: &Path, optional: bool) -> Result<String, ConfigError> {
@@ -141,10 +155,9 @@ impl Source {
 
     /// The parser's own report is not used, because it quotes the line, secrets and all.
     fn explain(&self, error: &Error) -> ConfigError {
-        let problem = match error.message().strip_prefix("unknown field") {
-            Some(rest) => format!("unknown key{rest}"),
-            None => error.message().to_owned(),
-        };
+        let reword =
+            |message: String, (jargon, plain): &(&str, &str)| message.replace(jargon, plain);
+        let problem = PLAIN_WORDS.iter().fold(error.message().to_owned(), reword);
         ConfigError::Invalid { place: self.place(error.span().map(|span| span.start)), problem }
     }
 

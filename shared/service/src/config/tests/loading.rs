@@ -81,6 +81,20 @@ fn an_unknown_key_names_the_file_the_line_and_the_valid_keys() {
 }
 
 #[test]
+fn a_value_of_the_wrong_shape_is_told_how_to_write_it() {
+    for (text, remedy) in [
+        ("model.provider = ollama", "must be in \"straight quotes\""),
+        ("model.provider = 'Ollama'", "unknown value `Ollama`"),
+        ("tools.exec = true", "a word in \"quotes\""),
+        ("channels.telegram.owners = '12345'", "a list in [brackets]"),
+        ("mcp.shop.command = ['python3']", "list, expected a string"),
+        ("[model.fallbacks]\nname = 'small'", "[[two brackets]]"),
+    ] {
+        assert_says(load(text, &[]), &["line 1", remedy]);
+    }
+}
+
+#[test]
 fn an_override_takes_the_type_of_its_key() {
     let variables = [
         ("RESURGO_GATEWAY__NAME", "123"),
