@@ -31,6 +31,9 @@ pub(crate) fn check(config: &Config, patch: &str, update: bool) -> Result<(), St
         config.check_patch(patch).map_err(|error| error.to_string())?;
     }
     let next = config.reload().map_err(|error| error.to_string())?;
+    next.check_secrets().map_err(|error| {
+        format!("{error}; a restart keeps the old environment, so stop and start Resurgo to add a variable")
+    })?;
     check_boot(config, next).map_err(|error| error.to_string())
 }
 

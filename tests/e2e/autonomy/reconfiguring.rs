@@ -78,8 +78,13 @@ async fn forbidden_and_invalid_patches_are_refused_before_any_owner_is_asked() -
 async fn a_restart_onto_a_broken_file_is_refused_and_the_session_is_told_why() -> Result<()> {
     let model = FakeModel::start(obey).await?;
     let cluster = Cluster::start(model.config()).await?;
-    let mistakes =
-        [("nmae = 'x'", "line 5: unknown key `nmae`"), ("api_key_env = 'NOT_SET'", "NOT_SET")];
+    let mistakes = [
+        ("nmae = 'x'", "line 5: unknown key `nmae`"),
+        (
+            "api_key_env = 'NOT_SET'",
+            "NOT_SET_FILE to a file with the secret; a restart keeps the old environment",
+        ),
+    ];
     for (earlier, (line, cause)) in mistakes.into_iter().enumerate() {
         cluster.configure(model.config() + line)?;
         cluster.client().ask("main", &restart_with(json!({})), "").await?;
