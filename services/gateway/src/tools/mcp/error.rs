@@ -13,6 +13,8 @@ use rmcp::{
 pub(super) enum McpError {
     #[error("could not be started or reached: {0}")]
     Start(String),
+    #[error("refused the protocol version: {0}")]
+    HandshakeRefused(String),
     #[error("has no tool {0:?}")]
     NoSuchTool(String),
     #[error("has no tool {0:?}, which the config lists under `allow` or `replay_safe`")]
@@ -88,6 +90,11 @@ impl From<ClientInitializeError> for McpError {
         match error {
             ClientInitializeError::LegacyFallbackFailed { fallback, .. } => Self::from(*fallback),
             ClientInitializeError::TransportError { error, .. } => Self::Start(root_cause(&error)),
+            ClientInitializeError::JsonRpcError(ref answer)
+                if answer.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION =>
+            {
+                Self::HandshakeRefused(root_cause(&error))
+            }
             _ => Self::Start(root_cause(&error)),
         }
     }

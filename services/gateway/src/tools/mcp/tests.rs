@@ -101,6 +101,28 @@ async fn a_server_that_cannot_start_offers_no_tools_and_says_why() {
     assert!(servers.check().await[0].1.as_ref().unwrap_err().contains("no licence"));
 }
 
+/// Speaks only the protocol without `initialize`, and is too slow for `discover` on its first start.
+const SLOW_STARTER: &str = r#"
+[ -e "$1/warm" ] || { touch "$1/warm"; read -r unanswered; }
+fresh='"resultType":"complete","ttlMs":0,"cacheScope":"private"'
+while read -r request; do
+  case $request in
+  *'"server/discover"'*) body='"result":{'$fresh',"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}' ;;
+  *'"tools/list"'*) body='"result":{'$fresh',"tools":[{"name":"ok","inputSchema":{}}]}' ;;
+  *) body='"error":{"code":-32022,"message":"unsupported version"}' ;;
+  esac
+  printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$(printf %s "$request" | sed 's/.*"id":\([0-9]*\).*/\1/')" "$body"
+done"#;
+
+#[tokio::test]
+async fn a_new_server_that_is_slow_to_start_is_not_taken_for_an_old_one() {
+    let fake = FakeMcp::new().unwrap();
+    let folder = fake.folder().display().to_string();
+    let args = vec!["-c".into(), SLOW_STARTER.into(), "sh".into(), folder];
+    let servers = servers(McpConfig { args, ..stdio(&fake) }, &fake);
+    assert_eq!(servers.check().await[0].1, Ok(1));
+}
+
 #[tokio::test]
 async fn bad_calls_fail_without_reaching_the_server() {
     let fake = FakeMcp::new().unwrap();
