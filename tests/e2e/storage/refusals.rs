@@ -53,6 +53,14 @@ async fn is_refused_and_left_alone(reason: &str, spoil: impl FnOnce(&mut Vec<u8>
 }
 
 #[tokio::test]
+async fn a_url_of_another_database_stops_the_start() -> Result<()> {
+    let cluster = Cluster::new("coordinator.database_url = 'mysql://127.0.0.1:1/resurgo'")?;
+    let refused = cluster.try_cli(&["coordinator"]).await?.stderr;
+    assert!(refused.contains("leave it out for SQLite"), "{refused}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_database_with_damaged_pages_is_refused_and_left_alone() -> Result<()> {
     is_refused_and_left_alone("damaged", |file| file[3 * PAGE..9 * PAGE].fill(0xAB)).await
 }

@@ -16,7 +16,9 @@ pub enum StoreError {
     InUse(PathBuf),
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
-    #[error("coordinator.database_url is not valid; write postgres://USER:PASSWORD@HOST/DATABASE")]
+    #[error(
+        "coordinator.database_url is not valid; write postgres://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite"
+    )]
     Url,
     #[error(
         "the database is damaged ({0}) and has been left as it is; \

@@ -37,6 +37,10 @@ impl Store {
 
     /// Nothing connects yet. A leader that is silent for `lease` may be replaced.
     pub(crate) fn postgres(url: &SecretString, lease: Duration) -> Result<Self> {
+        // The driver ignores the scheme, and would take `sqlite://FILE` for a host.
+        if !matches!(url.expose_secret().split_once(':'), Some(("postgres" | "postgresql", _))) {
+            return Err(StoreError::Url);
+        }
         Ok(Self::Postgres(Box::new(Postgres::new(url.expose_secret(), lease)?)))
     }
 
