@@ -2,9 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use resurgo_proto::ErrorReason;
-
-use crate::{refusal::Refused, time::Time};
+use crate::{limits::clip, refusal::Refused, time::Time};
 
 /// Ids print in base 36 at a fixed width, so that they sort as text too.
 const WIDTH: usize = 11;
@@ -58,8 +56,8 @@ fn parse(text: &str, noun: &str) -> Result<u64, Refused> {
     let text = text.trim();
     let is_id = text.len() == WIDTH && !text.starts_with('+');
     u64::from_str_radix(text, RADIX as u32).ok().filter(|_| is_id).ok_or_else(|| {
-        let message = format!("{text:.40?} is no {noun} id; ids have {WIDTH} letters and digits");
-        Refused::new(ErrorReason::InvalidInput, message)
+        let text = clip(text, 40);
+        Refused::invalid(format!("{text:?} is no {noun} id; ids have {WIDTH} letters and digits"))
     })
 }
 
@@ -101,4 +99,15 @@ impl Sequence {
 /// The lowest id that can be made at `time`.
 pub fn first_id_at(time: Time) -> u64 {
     time.0.unsigned_abs() << 12
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_text_that_is_no_id_is_quoted_only_in_part() {
+        let refused = "é".repeat(10_000).parse::<TaskId>().unwrap_err();
+        assert!(refused.message.starts_with(&format!("{:?} is no task id", "é".repeat(20))));
+    }
 }

@@ -3,7 +3,7 @@
 use resurgo_proto::{Claim, ReplyMode, Role, Source};
 
 use super::{Answer, Coordinator, Operation};
-use crate::{ingress, refusal::Refused, state::Cancel};
+use crate::{ingress, limits, refusal::Refused, state::Cancel};
 
 const OPERATOR: &str = "admin";
 
@@ -55,9 +55,8 @@ impl Coordinator {
             }
             Operation::ClearBreaker(name) => {
                 if !self.clear_breaker(&name) {
-                    return Err(Refused::not_found(format!(
-                        "there is no gateway named {name:.200?}"
-                    )));
+                    let name = limits::clip(&name, 200);
+                    return Err(Refused::not_found(format!("there is no gateway named {name:?}")));
                 }
             }
             Operation::RepairConflicts => {
@@ -70,7 +69,7 @@ impl Coordinator {
     }
 
     fn check_exists(&self, session: &str) -> Result<(), Refused> {
-        crate::limits::check_session_key(session)?;
+        limits::check_session_key(session)?;
         if self.sessions.contains_key(session) {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! Config changes that the agent asks for: checked against what the operator allows, and written
 //! into the file with its comments and layout kept.
 
+use resurgo_core::limits::clip;
 use serde_json::{Map, Value as Json};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
@@ -66,7 +67,8 @@ impl Config {
     fn check_allowed(&self, key: &str) -> Result<(), ConfigError> {
         let allowed = &self.tools.config_allow;
         if !allowed.iter().any(|listed| listed == key) {
-            let problem = format!("{key:.100?} is not in tools.config_allow, which is {allowed:?}");
+            let key = clip(key, 100);
+            let problem = format!("{key:?} is not in tools.config_allow, which is {allowed:?}");
             return Err(refused(problem));
         }
         match self.source.overrides.iter().find(|set| set.key.join(".") == key) {

@@ -61,6 +61,10 @@ fn a_refused_patch_says_why_and_writes_nothing() {
         (r#"{"model.context_tokens": "lots"}"#, "expected u32"),
         (r#"{"gateway.drain_timeout": "2s"}"#, "RESURGO_GATEWAY__DRAIN_TIMEOUT overrides"),
         ("model.name = 'large'", "must be a JSON object"),
+        (
+            &format!(r#"{{"a{}": 1}}"#, "b".repeat(5000)),
+            &format!("a{}\" is not in", "b".repeat(99)),
+        ),
     ] {
         assert_says(config.apply_patch(patch), &["patch is refused", why]);
     }
