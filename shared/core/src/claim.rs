@@ -19,6 +19,16 @@ pub fn speaks_by_tool(claim: &Claim) -> bool {
     claim.reply_mode() == ReplyMode::MessageTool
 }
 
+/// A subagent or cron run reports by its final text, whatever its creator's reply mode.
+pub fn replies_by_tool(claim: &Claim) -> bool {
+    speaks_by_tool(claim) && claim.run == 0
+}
+
+/// Whether only an owner reads the replies, so that the agent's private notes may be in its prompt.
+pub fn is_private(claim: &Claim) -> bool {
+    is_owner(claim) && claim.direct
+}
+
 pub fn is_cron(claim: &Claim) -> bool {
     matches!(claim.source(), Source::Recurring | Source::OneShot)
 }

@@ -1,6 +1,6 @@
 //! The fixed limits, and the checks that input must pass before it joins a batch.
 
-use resurgo_proto::{Admit, Image};
+use resurgo_proto::{Admit, Bytes, Image};
 
 use crate::refusal::Refused;
 
@@ -47,6 +47,18 @@ pub fn check_session_key(key: &str) -> Result<(), Refused> {
         return Err(Refused::invalid("the session key holds a control character; remove it"));
     }
     check_size("the session key", key.len(), KEY_BYTES)
+}
+
+/// Goes by the content: names and labels lie, and a model refuses a conversation over a wrong type.
+pub fn recognise_image(data: Bytes) -> Option<Image> {
+    let media_type = match data[..] {
+        [0x89, b'P', b'N', b'G', ..] => "image/png",
+        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
+        [b'G', b'I', b'F', b'8', ..] => "image/gif",
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+        _ => return None,
+    };
+    Some(Image { media_type: media_type.to_owned(), data })
 }
 
 fn check_images(images: &[Image]) -> Result<(), Refused> {

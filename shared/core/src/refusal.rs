@@ -31,6 +31,10 @@ impl Refused {
         Self::new(ErrorReason::NotFound, message)
     }
 
+    pub fn no_session(key: &str) -> Self {
+        Self::not_found(format!("there is no session {key:?}; `resurgo sessions` lists them"))
+    }
+
     pub fn restarting() -> Self {
         let message = "the gateway is restarting; retry with the same idempotency key";
         Self::new(ErrorReason::GatewayRestarting, message)

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-const MINUTE: Duration = Duration::from_secs(60);
-
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub max_attempts: u32,
@@ -35,13 +33,13 @@ impl Default for Settings {
             reconnect_grace: Duration::from_secs(2),
             wave_timeout: Duration::from_secs(10),
             breaker_boots: 3,
-            breaker_window: 5 * MINUTE,
-            approval_ttl: 30 * MINUTE,
-            task_grace: 5 * MINUTE,
-            subagent_max_age: 120 * MINUTE,
-            schedule_grace: 60 * MINUTE,
-            delivery_ttl: 12 * 60 * MINUTE,
-            restart_timeout: 10 * MINUTE,
+            breaker_window: Duration::from_mins(5),
+            approval_ttl: Duration::from_mins(30),
+            task_grace: Duration::from_mins(5),
+            subagent_max_age: Duration::from_hours(2),
+            schedule_grace: Duration::from_hours(1),
+            delivery_ttl: Duration::from_hours(12),
+            restart_timeout: Duration::from_mins(10),
             cached_sessions: 4096,
         }
     }

@@ -24,7 +24,7 @@ pub fn millis(count: i64) -> Duration {
     Duration::from_millis(count.max(0).unsigned_abs())
 }
 
-fn whole_millis(duration: Duration) -> i64 {
+pub fn whole_millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
 

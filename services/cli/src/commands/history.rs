@@ -1,6 +1,7 @@
 //! `resurgo history`: a session's transcript.
 
 use anyhow::ensure;
+use resurgo_core::refusal::Refused;
 use resurgo_proto::{Entry, ListEntriesRequest, ListEntriesResponse};
 
 use crate::{
@@ -44,10 +45,7 @@ pub(crate) async fn run(args: Args, client: &Client, format: Format) -> anyhow::
     gateway.each_page(request, take).await?;
 
     let session = args.session;
-    ensure!(
-        whole.last_number > 0,
-        "there is no session {session:?}; `resurgo sessions` lists them"
-    );
+    ensure!(whole.last_number > 0, Refused::no_session(&session));
     if format.json {
         return format.print(&whole, |_| String::new());
     }

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail, ensure};
-use resurgo_core::limits::{IMAGE_BYTES, MIB, TEXT_BYTES};
+use anyhow::{Context, ensure};
+use resurgo_core::limits::{IMAGE_BYTES, MIB, TEXT_BYTES, recognise_image};
 use resurgo_proto::{
     Entry, Image, SendMessageRequest, SendMessageResponse, TurnStatus, entry::Body,
 };
@@ -159,17 +159,9 @@ fn read_text(source: impl Read) -> anyhow::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
-/// The type comes from the content, since file names lie.
 fn read_image(path: &Path) -> anyhow::Result<Image> {
     let data = read_at_most(File::open(path)?, IMAGE_BYTES)?;
-    let media_type = match data.as_slice() {
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', ..] => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => bail!("it is no PNG, JPEG, GIF or WebP image"),
-    };
-    Ok(Image { media_type: media_type.to_owned(), data: data.into() })
+    recognise_image(data.into()).context("it is no PNG, JPEG, GIF or WebP image")
 }
 
 fn read_at_most(source: impl Read, limit: usize) -> anyhow::Result<Vec<u8>> {

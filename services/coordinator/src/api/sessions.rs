@@ -36,11 +36,8 @@ impl Api {
     pub(super) async fn explain(&self, key: &str) -> Result<GetSessionResponse, Failure> {
         check_session_key(key)?;
         let db = &mut self.reader().await?;
-        let (id, session) = sessions::find(db, key).await?.ok_or_else(|| {
-            Refused::not_found(format!(
-                "there is no session {key:?}; `resurgo sessions` lists them"
-            ))
-        })?;
+        let (id, session) =
+            sessions::find(db, key).await?.ok_or_else(|| Refused::no_session(key))?;
         let turns = turns::latest(db, id, TURNS).await?;
         let facts = GetSessionResponse {
             session: Some(session),

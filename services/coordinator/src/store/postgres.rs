@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use resurgo_core::time::whole_millis;
 use sqlx::{
     AssertSqlSafe, ConnectOptions, PgConnection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -89,10 +90,10 @@ impl Postgres {
                      expires_at = clock_timestamp() + $2 * INTERVAL '1 millisecond'
                    WHERE expires_at <= clock_timestamp() OR epoch = $3 OR ($3 = 0 AND address = $1)
                    RETURNING epoch";
-        let lease = i64::try_from(self.lease.as_millis()).unwrap_or(i64::MAX);
+
         let claim = [
             Value::Label(Some(address.to_owned().into())),
-            lease.to_value(),
+            whole_millis(self.lease).to_value(),
             self.epoch().to_value(),
         ];
         if let Some(epoch) = db.one(sql, claim, |row| row.get("epoch")).await? {

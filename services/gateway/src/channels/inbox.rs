@@ -2,11 +2,10 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use prost::Message;
 use resurgo_core::{
     ingress::{self, Bot, Inbound},
-    limits::IMAGE_BYTES,
+    limits::{IMAGE_BYTES, recognise_image},
     time::Time,
 };
 use resurgo_proto::{Admit, Cursor, Image, Lease};
@@ -124,7 +123,7 @@ impl Inbox {
             })?;
             let data = data.ok_or(IMAGES_TOO_LARGE)?;
             room -= data.len();
-            images.push(image(data.into()).ok_or(UNSUPPORTED_MEDIA)?);
+            images.push(recognise_image(data.into()).ok_or(UNSUPPORTED_MEDIA)?);
         }
         Ok(images)
     }
@@ -134,16 +133,4 @@ impl Inbox {
         let reason = self.account.explain(failure);
         tracing::warn!(account = self.account.name(), reason, "{what}");
     }
-}
-
-/// Goes by the content: a mislabelled image would make the model refuse the whole conversation.
-pub(super) fn image(data: Bytes) -> Option<Image> {
-    let media_type = match data[..] {
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', ..] => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => return None,
-    };
-    Some(Image { media_type: media_type.to_owned(), data })
 }

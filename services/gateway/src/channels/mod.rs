@@ -16,11 +16,11 @@ mod telegram;
 mod typing;
 mod webhook;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::Router;
 use futures::future::join_all;
-use resurgo_core::{ingress::Policy, refusal::Refused};
+use resurgo_core::{ingress::Policy, refusal::Refused, time::whole_millis};
 use resurgo_proto::{self as proto, AccountHealth, Ingest, Lease, Platform, Route, SendReport};
 use resurgo_service::{
     config::{ChannelsConfig, channels::ReplyMode},
@@ -136,7 +136,7 @@ impl Channels {
         let describe = |(name, account): (&String, &Arc<Account>)| proto::Account {
             name: name.clone(),
             settlement: account.adapter.settlement().into(),
-            window_ms: millis(adapter::SETTLEMENT_WINDOW),
+            window_ms: whole_millis(adapter::SETTLEMENT_WINDOW),
         };
         self.accounts.iter().map(describe).collect()
     }
@@ -175,7 +175,7 @@ impl Channels {
             Ok(()) => report.set_outcome(proto::SendOutcome::Delivered),
             Err(failure) => {
                 report.set_outcome(failure.outcome);
-                report.retry_after_ms = millis(failure.wait);
+                report.retry_after_ms = whole_millis(failure.wait);
                 report.detail = failure.detail;
             }
         }
@@ -200,8 +200,4 @@ impl Channels {
         }))
         .await
     }
-}
-
-fn millis(duration: Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::SignedDuration;
-use resurgo_core::request::Request;
+use resurgo_core::{request::Request, time::whole_millis};
 use resurgo_proto::ModelResponse;
 use tokio::time::{Instant, sleep};
 
@@ -68,8 +68,5 @@ impl Retries {
 
 /// Such as `30m` or `1s 500ms`.
 pub(super) fn words(duration: Duration) -> String {
-    format!(
-        "{:#}",
-        SignedDuration::from_millis(duration.as_millis().try_into().unwrap_or(i64::MAX))
-    )
+    format!("{:#}", SignedDuration::from_millis(whole_millis(duration)))
 }

@@ -43,7 +43,7 @@ struct Audience {
     builtins: [bool; Builtin::ALL.len()],
     owner: bool,
     private: bool,
-    speaks_by_tool: bool,
+    replies_by_tool: bool,
 }
 
 struct Cached {
@@ -98,12 +98,11 @@ impl Setups {
         authority: Authority<'_>,
         since: Instant,
     ) -> Arc<Prepared> {
-        let owner = claim::is_owner(authority.claim);
         let audience = Audience {
             builtins: Builtin::ALL.map(|tool| authority.offers(tool.name())),
-            owner,
-            private: owner && authority.claim.direct,
-            speaks_by_tool: claim::speaks_by_tool(authority.claim) && authority.claim.run == 0,
+            owner: claim::is_owner(authority.claim),
+            private: claim::is_private(authority.claim),
+            replies_by_tool: claim::replies_by_tool(authority.claim),
         };
         if let Some(cached) = lock(&self.cache).get(&audience).filter(|it| it.checked_at > since) {
             return cached.prepared.clone();
@@ -152,15 +151,14 @@ impl Setups {
             instructions => instructions.to_owned(),
         };
         let _ = write!(prompt, "\n\nEach message starts with its time in {}.", self.zone_name);
-        if audience.speaks_by_tool {
+        if audience.replies_by_tool {
             prompt.push_str(" The user sees only what you send with `send_message`.");
         }
         for name in instruction_files {
             let is_private =
                 Path::new(name).file_name().is_some_and(|it| it.eq_ignore_ascii_case(PRIVATE_FILE));
-            if let Some(text) = (audience.private || !is_private)
-                .then(|| agent.workspace.read_instruction(name))
-                .flatten()
+            if (audience.private || !is_private)
+                && let Some(text) = agent.workspace.read_instruction(name)
             {
                 let _ = write!(prompt, "\n\n# {name}\n\n{text}");
             }

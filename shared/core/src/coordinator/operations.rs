@@ -70,11 +70,6 @@ impl Coordinator {
 
     fn check_exists(&self, session: &str) -> Result<(), Refused> {
         limits::check_session_key(session)?;
-        if self.sessions.contains_key(session) {
-            return Ok(());
-        }
-        Err(Refused::not_found(format!(
-            "there is no session {session:?}; `resurgo sessions` lists them"
-        )))
+        if self.sessions.contains_key(session) { Ok(()) } else { Err(Refused::no_session(session)) }
     }
 }

@@ -43,7 +43,7 @@ impl Turn {
     /// Whether the model's own text stays out of the chat. It must have `send_message` instead.
     pub(super) fn is_muted(&self) -> bool {
         let has_the_tool = !self.restart_safe && !self.progress.uncertain;
-        claim::speaks_by_tool(&self.claim) && has_the_tool && self.claim.run == 0
+        claim::replies_by_tool(&self.claim) && has_the_tool
     }
 }
 

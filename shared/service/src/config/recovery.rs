@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use resurgo_core::settings::Settings;
 use serde::Deserialize;
 
 use super::values::duration;
@@ -36,20 +37,21 @@ pub struct RecoveryConfig {
 
 impl Default for RecoveryConfig {
     fn default() -> Self {
+        let rules = Settings::default();
         Self {
-            max_attempts: 3,
+            max_attempts: rules.max_attempts,
             on_unknown_effect: OnUnknownEffect::Notify,
-            breaker_boots: 3,
-            breaker_window: Duration::from_mins(5),
-            lease: Duration::from_secs(10),
-            reconnect_grace: Duration::from_secs(2),
-            wave_timeout: Duration::from_secs(10),
-            approval_ttl: Duration::from_mins(30),
-            task_grace: Duration::from_mins(5),
-            subagent_max_age: Duration::from_hours(2),
-            schedule_grace: Duration::from_hours(1),
-            delivery_ttl: Duration::from_hours(12),
-            restart_timeout: Duration::from_mins(10),
+            breaker_boots: rules.breaker_boots,
+            breaker_window: rules.breaker_window,
+            lease: rules.lease,
+            reconnect_grace: rules.reconnect_grace,
+            wave_timeout: rules.wave_timeout,
+            approval_ttl: rules.approval_ttl,
+            task_grace: rules.task_grace,
+            subagent_max_age: rules.subagent_max_age,
+            schedule_grace: rules.schedule_grace,
+            delivery_ttl: rules.delivery_ttl,
+            restart_timeout: rules.restart_timeout,
         }
     }
 }

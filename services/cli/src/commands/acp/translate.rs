@@ -9,6 +9,7 @@ use agent_client_protocol::{
     },
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use resurgo_core::catalog::Builtin;
 use resurgo_proto::{
     ApprovalRequest, CallOutcome, Entry, Image, InputKind, SendMessageRequest, entry::Body,
 };
@@ -120,11 +121,11 @@ fn arguments(text: &str) -> serde_json::Value {
 }
 
 fn kind(tool: &str) -> ToolKind {
-    match tool {
-        "read_file" | "list_dir" => ToolKind::Read,
-        "search_files" => ToolKind::Search,
-        "write_file" | "edit_file" => ToolKind::Edit,
-        "exec" | "code_exec" | "code_wait" => ToolKind::Execute,
+    match Builtin::named(tool) {
+        Some(Builtin::ReadFile | Builtin::ListDir) => ToolKind::Read,
+        Some(Builtin::SearchFiles) => ToolKind::Search,
+        Some(Builtin::WriteFile | Builtin::EditFile) => ToolKind::Edit,
+        Some(Builtin::Exec | Builtin::CodeExec | Builtin::CodeWait) => ToolKind::Execute,
         _ => ToolKind::Other,
     }
 }

@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use resurgo_core::{calendar::Timing, ids::ScheduleId, state::Schedule, time::millis};
+use resurgo_core::{
+    calendar::Timing,
+    ids::ScheduleId,
+    state::Schedule,
+    time::{millis, whole_millis},
+};
 
 use super::deleted;
 use crate::store::{
@@ -29,7 +34,7 @@ pub(in crate::store) fn write(
 fn columns(schedule: &Schedule) -> [Value; 10] {
     let (once_at, every, cron, zone) = match &schedule.timing {
         Timing::At(time) => (Some(time), None, None, None),
-        Timing::Every(interval) => (None, Some(interval), None, None),
+        Timing::Every(interval) => (None, Some(*interval), None, None),
         Timing::Cron { expression, zone } => (None, None, Some(expression), Some(zone)),
     };
     values![
@@ -38,7 +43,7 @@ fn columns(schedule: &Schedule) -> [Value; 10] {
         *schedule.claim,
         schedule.message,
         once_at,
-        every.map(|interval| i64::try_from(interval.as_millis()).unwrap_or(i64::MAX)),
+        every.map(whole_millis),
         cron,
         zone,
         schedule.next_slot,

@@ -14,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use resurgo_core::{
     ingress::{Bot, Inbound},
-    limits::{KEY_BYTES, MIB, REQUEST_BYTES},
+    limits::{KEY_BYTES, MIB, REQUEST_BYTES, recognise_image},
 };
 use resurgo_service::failpoint;
 use serde::Deserialize;
@@ -22,10 +22,7 @@ use serde_json::json;
 use standardwebhooks::HEADER_WEBHOOK_ID;
 
 use super::Webhook;
-use crate::channels::{
-    account::Account,
-    inbox::{UNSUPPORTED_MEDIA, image},
-};
+use crate::channels::{account::Account, inbox::UNSUPPORTED_MEDIA};
 
 const EXAMPLE: &str = r#"{"type": "message", "data": {"chat": "order-1", "text": "Hello"}}"#;
 
@@ -122,7 +119,7 @@ fn read(id: &str, endpoint: &str, body: &[u8]) -> Result<Inbound, String> {
             return Err(format!("`{name}` must have 1 to {KEY_BYTES} bytes"));
         }
     }
-    let decode = |text: &String| image(BASE64_STANDARD.decode(text).ok()?.into());
+    let decode = |text: &String| recognise_image(BASE64_STANDARD.decode(text).ok()?.into());
     let images: Option<Vec<_>> = data.images.iter().map(decode).collect();
     Ok(Inbound {
         id: id.to_owned(),

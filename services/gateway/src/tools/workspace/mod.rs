@@ -19,7 +19,7 @@ use cap_std::{
     ambient_authority,
     fs::{Dir, OpenOptions, OpenOptionsExt},
 };
-use resurgo_core::catalog;
+use resurgo_core::catalog::{self, Builtin};
 use resurgo_service::config::create_private_dir;
 use rustix::fs::OFlags;
 use serde::de::DeserializeOwned;
@@ -113,12 +113,12 @@ impl Root {
     }
 
     fn call(&self, name: &str, arguments: &str) -> Result<String, FileError> {
-        match name {
-            "read_file" => self.read_file(parse(arguments)?),
-            "list_dir" => self.list_dir(parse(arguments)?),
-            "search_files" => self.search_files(parse(arguments)?),
-            "write_file" => self.write_file(parse(arguments)?),
-            "edit_file" => self.edit_file(parse(arguments)?),
+        match Builtin::named(name) {
+            Some(Builtin::ReadFile) => self.read_file(parse(arguments)?),
+            Some(Builtin::ListDir) => self.list_dir(parse(arguments)?),
+            Some(Builtin::SearchFiles) => self.search_files(parse(arguments)?),
+            Some(Builtin::WriteFile) => self.write_file(parse(arguments)?),
+            Some(Builtin::EditFile) => self.edit_file(parse(arguments)?),
             _ => Err(FileError::UnknownTool(name.to_owned())),
         }
     }
