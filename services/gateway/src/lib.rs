@@ -13,6 +13,7 @@ mod local;
 mod metrics;
 pub mod model;
 mod openclaw;
+mod outbound;
 mod restart;
 mod service;
 pub mod tools;

@@ -1,14 +1,14 @@
 //! The one HTTP client of all adapters. It never retries, so its errors tell what happened.
 
-use std::{error::Error, iter, sync::OnceLock, time::Duration};
+use std::{error::Error, sync::OnceLock, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{Client, RequestBuilder, Response, header::RETRY_AFTER, redirect};
-use resurgo_core::{limits::MIB, time::Time};
-use resurgo_service::clock;
+use reqwest::{Client, RequestBuilder, Response, redirect};
+use resurgo_core::limits::MIB;
 use serde::de::DeserializeOwned;
 
 use super::adapter::Failure;
+use crate::outbound;
 
 const ANSWER_BYTES: usize = 64 * MIB;
 /// Below the usual servers' keep-alive: a connection that closes under a send leaves it in doubt.
@@ -33,16 +33,12 @@ impl Http {
 
     pub(super) fn client(&self) -> Result<&Client, Failure> {
         let build = || {
-            // An error only means that a provider is installed already.
-            let _ = resurgo_service::tls::provider().install_default();
-            Client::builder()
-                .retry(reqwest::retry::never())
+            outbound::http_client()
                 .redirect(redirect::Policy::custom(follow_only_downloads))
                 .timeout(self.timeout)
                 // Ends first, so that a server which cannot be reached counts as "not sent".
                 .connect_timeout(self.timeout / 3)
                 .pool_idle_timeout(IDLE)
-                .user_agent(concat!("resurgo/", env!("CARGO_PKG_VERSION")))
                 .build()
                 .map_err(describe)
         };
@@ -94,13 +90,8 @@ pub(super) fn unreadable(cause: impl Error) -> Failure {
     Failure::in_doubt(format!("the answer is not this platform's ({cause}); check `api_url`"))
 }
 
-/// The `Retry-After` header, in seconds or as a date.
 pub(super) fn retry_after(response: &Response) -> Duration {
-    let parse = |text: &str| {
-        let date = || jiff::fmt::rfc2822::parse(text).ok().map(|date| Time::from(date.timestamp()));
-        text.parse().ok().map(Duration::from_secs).or_else(|| Some(date()?.since(clock::now())))
-    };
-    response.headers().get(RETRY_AFTER).and_then(|v| parse(v.to_str().ok()?)).unwrap_or_default()
+    outbound::retry_after(response.headers()).unwrap_or_default()
 }
 
 /// Gives a request that is safe to repeat three tries, waiting as the platform asks.
@@ -128,7 +119,5 @@ impl From<reqwest::Error> for Failure {
 
 /// The root cause, without the URL, which can hold a token.
 fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    outbound::root_cause(&error.without_url())
 }

@@ -24,7 +24,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Status, Streaming, transport::Endpoint};
 
 use super::{Link, outstanding::Answered};
-use crate::{lock, metrics, work::Work};
+use crate::{lock, metrics, outbound::root_cause, work::Work};
 
 /// Short enough to try every coordinator within one lease.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -267,9 +267,4 @@ fn explain(status: Status) -> String {
         },
         _ => status.message().to_owned(),
     }
-}
-
-/// The outer layers of a transport error say only "transport error".
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

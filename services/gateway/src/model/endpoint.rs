@@ -5,7 +5,7 @@ use std::{net::IpAddr, pin::pin, time::Duration};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::Full;
-use reqwest::{Body, Client, RequestBuilder, Response, Url, redirect};
+use reqwest::{Body, Client, RequestBuilder, Response, Url};
 use resurgo_core::{
     limits::{KIB, clip},
     request::Request,
@@ -14,7 +14,6 @@ use resurgo_proto::ModelResponse;
 use resurgo_service::{
     config::{ModelConfig, Provider},
     secrets::{ExposeSecret, Redactor, SecretError, SecretString},
-    tls,
 };
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -27,6 +26,7 @@ use super::{
     telemetry::Telemetry,
     wire::{self, Api, Encoder},
 };
+use crate::outbound;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -177,14 +177,9 @@ fn headers(api: &Api, key: Option<&SecretString>) -> Option<HeaderMap> {
 }
 
 fn client(base: &Url, headers: HeaderMap) -> reqwest::Result<Client> {
-    // An error only says that a provider is installed already.
-    let _ = tls::provider().install_default();
-    let mut builder = Client::builder()
-        .user_agent(concat!("resurgo/", env!("CARGO_PKG_VERSION")))
+    let mut builder = outbound::http_client()
         .default_headers(headers)
         .connect_timeout(CONNECT_TIMEOUT)
-        // A redirect would carry the key to another server.
-        .redirect(redirect::Policy::none())
         // HTTP/2 would queue every call behind one connection's stream limit.
         .http1_only();
     if base.scheme() != "https" {

@@ -1,10 +1,11 @@
 //! Why one attempt failed, read from whatever the provider said.
 
-use std::{error::Error, iter, time::Duration};
+use std::{error::Error, time::Duration};
 
 use http::{HeaderMap, StatusCode};
-use jiff::{Timestamp, fmt::rfc2822};
 use serde_json::Value;
+
+use crate::outbound::{retry_after, root_cause, seconds};
 
 /// How servers say that a request is too long. They share no code for it.
 const OVERFLOW_PHRASES: [&str; 9] = [
@@ -64,9 +65,8 @@ impl Failure {
     }
 
     /// Names only the root cause, since the errors around it print the URL.
-    pub(super) fn broken(what: &str, error: &(dyn Error + 'static)) -> Self {
-        let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Self::new(Kind::Broken, format!("{what}: {root}"))
+    pub(super) fn broken(what: &str, error: &dyn Error) -> Self {
+        Self::new(Kind::Broken, format!("{what}: {}", root_cause(error)))
     }
 
     pub(super) fn from_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
@@ -130,23 +130,14 @@ fn classify(status: u64, body: &str) -> Kind {
 }
 
 fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok();
-    let until = |date| {
-        let time = rfc2822::DateTimeParser::new().parse_timestamp(date).ok()?;
-        time.duration_since(Timestamp::now()).try_into().ok()
-    };
-    let in_millis = header("retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
-    in_millis.or_else(|| header("retry-after").and_then(|text| seconds(text).or(until(text))))
+    let millis = headers.get("retry-after-ms").and_then(|text| seconds(text.to_str().ok()?));
+    millis.map(|wait| wait / 1000).or_else(|| retry_after(headers))
 }
 
 /// Gemini gives its wait as a `google.rpc.RetryInfo`.
 fn wait_in_details(error: &Value) -> Option<Duration> {
     let mut details = error["details"].as_array()?.iter();
     seconds(details.find_map(|detail| detail["retryDelay"].as_str())?.strip_suffix('s')?)
-}
-
-fn seconds(text: &str) -> Option<Duration> {
-    Duration::try_from_secs_f64(text.parse().ok()?).ok()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::{
     num::NonZeroUsize,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use lru::LruCache;
@@ -51,8 +51,7 @@ impl Encoder {
         if setup.hash.is_empty() {
             return encode();
         }
-        let mut preambles = self.preambles.lock().unwrap_or_else(PoisonError::into_inner);
-        preambles.try_get_or_insert_ref(&setup.hash[..], encode).cloned()
+        crate::lock(&self.preambles).try_get_or_insert_ref(&setup.hash[..], encode).cloned()
     }
 }
 

@@ -119,9 +119,7 @@ fn http(
         let token = token.map_err(|error| McpError::Start(error.to_string()))?;
         settings = settings.auth_header(token.expose_secret());
     }
-    let client = reqwest::Client::builder()
-        .retry(reqwest::retry::never())
-        .redirect(reqwest::redirect::Policy::none())
+    let client = crate::outbound::http_client()
         // A kept connection that the server has closed would turn "not sent" into "unknown".
         .pool_max_idle_per_host(0)
         .connect_timeout(Duration::from_secs(10))
