@@ -1,12 +1,7 @@
 //! Everything that turns run with, put together from the config.
 
-use std::sync::Arc;
-
-use resurgo_core::{
-    policy::{Permission, Policy, Server},
-    refusal::Refused,
-};
-use resurgo_proto::{self as proto, Abilities, AccountHealth, Ingest, command::Body};
+use resurgo_core::policy::{Permission, Policy, Server};
+use resurgo_proto::{self as proto, Abilities};
 use resurgo_service::{
     auth::{Bearer, TokenRole},
     config::{Config, ExecPolicy},
@@ -15,7 +10,7 @@ use resurgo_service::{
 
 use crate::{
     Error,
-    channels::{Channels, Sink},
+    channels::Channels,
     link::Link,
     model::Models,
     tools::{self, Hook, Keepers, McpServers, Workspace, sandbox},
@@ -63,7 +58,7 @@ impl Agent {
             keepers: Keepers::open(&config.tools, redactor.clone())?,
             mcp: McpServers::new(&config.mcp, &config.home.dir().join("mcp"), redactor.clone()),
             hook: config.hooks.before_agent_reply.as_ref().map(Hook::new),
-            channels: Channels::new(&config.channels, Arc::new(link.clone()))?,
+            channels: Channels::new(&config.channels, &link)?,
             setups: Setups::new(&config.agent),
             transcripts: Transcripts::default(),
             watches: Watches::new(link.clone()),
@@ -113,16 +108,5 @@ fn policy(config: &Config) -> Policy {
         code_mode: config.tools.code_mode,
         guest: config.tools.guest.clone(),
         servers: servers.collect(),
-    }
-}
-
-#[tonic::async_trait]
-impl Sink for Link {
-    async fn ingest(&self, ingest: Ingest) -> Result<(), Refused> {
-        self.ask(Body::Ingest(ingest)).await.map(drop)
-    }
-
-    fn health(&self, health: AccountHealth) {
-        self.tell(Body::AccountHealth(health));
     }
 }

@@ -6,12 +6,12 @@
 mod agent;
 mod api;
 mod boot;
-pub mod channels;
+mod channels;
 mod diagnose;
 mod link;
 mod local;
 mod metrics;
-pub mod model;
+mod model;
 mod openclaw;
 mod outbound;
 mod restart;

@@ -3,17 +3,17 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use resurgo_core::{ids::DeliveryId, ingress::Policy, limits, refusal::Refused, time::Time};
-use resurgo_proto::{self as proto, Admit, Cursor, Ingest, SendOutcome};
+use resurgo_proto::{self as proto, Admit, Cursor, Ingest, SendOutcome, command::Body};
 use resurgo_service::{failpoint, secrets::Redactor};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Sink,
     adapter::{Adapter, Cause, Failure, Outgoing},
     health::Health,
     http::Http,
     metrics::Metrics,
 };
+use crate::link::Link;
 
 pub(super) struct Account {
     pub(super) policy: Policy,
@@ -22,7 +22,7 @@ pub(super) struct Account {
     pub(super) metrics: Metrics,
     /// The longest wait for one answer of the platform.
     pub(super) timeout: Duration,
-    sink: Arc<dyn Sink>,
+    link: Link,
     redactor: Redactor,
 }
 
@@ -30,13 +30,13 @@ impl Account {
     pub(super) fn new(
         policy: Policy,
         adapter: Arc<dyn Adapter>,
-        sink: Arc<dyn Sink>,
+        link: Link,
         redactor: Redactor,
         http: &Http,
     ) -> Self {
         let metrics = Metrics::of(&policy.account);
-        let health = Health::new(&policy.account, sink.clone(), metrics.healthy.clone());
-        Self { policy, adapter, health, metrics, timeout: http.timeout, sink, redactor }
+        let health = Health::new(&policy.account, link.clone(), metrics.healthy.clone());
+        Self { policy, adapter, health, metrics, timeout: http.timeout, link, redactor }
     }
 
     /// For a send together with its fallbacks.
@@ -67,7 +67,7 @@ impl Account {
             failpoint!("channel-before-store");
         }
         let account = self.name().to_owned();
-        self.sink.ingest(Ingest { account, epoch, messages, cursor }).await?;
+        self.link.ask(Body::Ingest(Ingest { account, epoch, messages, cursor })).await?;
         if count > 0 {
             failpoint!("channel-after-store");
         }

@@ -1,16 +1,15 @@
 //! What is wrong with an account, told to the log, the metrics and the coordinator as it changes.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use prometheus::IntGauge;
-use resurgo_proto::AccountHealth;
+use resurgo_proto::{AccountHealth, command::Body};
 
-use super::Sink;
-use crate::lock;
+use crate::{link::Link, lock};
 
 pub(super) struct Health {
     account: String,
-    sink: Arc<dyn Sink>,
+    link: Link,
     gauge: IntGauge,
     state: Mutex<State>,
 }
@@ -23,9 +22,9 @@ struct State {
 }
 
 impl Health {
-    pub(super) fn new(account: &str, sink: Arc<dyn Sink>, gauge: IntGauge) -> Self {
+    pub(super) fn new(account: &str, link: Link, gauge: IntGauge) -> Self {
         gauge.set(1);
-        Self { account: account.to_owned(), sink, gauge, state: Mutex::default() }
+        Self { account: account.to_owned(), link, gauge, state: Mutex::default() }
     }
 
     pub(super) fn receiving(&self, problem: Option<String>) {
@@ -46,7 +45,10 @@ impl Health {
     pub(super) fn repeat(&self) {
         let state = lock(&self.state);
         if let Some(problem) = state.reported.clone() {
-            self.sink.health(AccountHealth { account: self.account.clone(), problem });
+            self.link.tell(Body::AccountHealth(AccountHealth {
+                account: self.account.clone(),
+                problem,
+            }));
         }
     }
 
@@ -68,6 +70,6 @@ impl Health {
         }
         self.gauge.set(problem.is_empty().into());
         state.reported = Some(problem.clone());
-        self.sink.health(AccountHealth { account, problem });
+        self.link.tell(Body::AccountHealth(AccountHealth { account, problem }));
     }
 }

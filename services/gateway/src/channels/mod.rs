@@ -20,14 +20,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::Router;
 use futures::future::join_all;
-use resurgo_core::{ingress::Policy, refusal::Refused, time::whole_millis};
-use resurgo_proto::{self as proto, AccountHealth, Ingest, Lease, Platform, Route, SendReport};
+use resurgo_core::{ingress::Policy, time::whole_millis};
+use resurgo_proto::{self as proto, Lease, Platform, Route, SendReport};
 use resurgo_service::{
     config::{ChannelsConfig, channels::ReplyMode},
     secrets::{self, Redactor, SecretError},
 };
 
-pub use self::typing::Typing;
+pub(crate) use self::typing::Typing;
 use self::{
     account::Account,
     adapter::{Adapter, Failure},
@@ -38,16 +38,7 @@ use self::{
     telegram::Telegram,
     webhook::Webhook,
 };
-
-/// The way to the coordinator. Implement it with `#[tonic::async_trait]`.
-#[tonic::async_trait]
-pub trait Sink: Send + Sync {
-    /// Returns after the commit. Refuses with `FENCED` once the lease is gone.
-    async fn ingest(&self, ingest: Ingest) -> Result<(), Refused>;
-
-    /// Called when an account's health changes. Must not block.
-    fn health(&self, health: AccountHealth);
-}
+use crate::link::Link;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChannelError {
@@ -59,13 +50,13 @@ pub enum ChannelError {
 
 /// What `doctor` shows of an account: who the bot is, or what is wrong.
 #[derive(Debug)]
-pub struct Check {
-    pub account: String,
-    pub result: Result<String, String>,
+pub(crate) struct Check {
+    pub(crate) account: String,
+    pub(crate) result: Result<String, String>,
 }
 
 /// Every configured account. Dropping it stops their receivers.
-pub struct Channels {
+pub(crate) struct Channels {
     accounts: BTreeMap<String, Arc<Account>>,
     receivers: BTreeMap<String, Receiver>,
     endpoints: webhook::Endpoints,
@@ -89,7 +80,7 @@ macro_rules! policy {
 
 impl Channels {
     /// Reads the secrets and touches no network. Needs a Tokio runtime.
-    pub fn new(config: &ChannelsConfig, sink: Arc<dyn Sink>) -> Result<Self, ChannelError> {
+    pub(crate) fn new(config: &ChannelsConfig, link: &Link) -> Result<Self, ChannelError> {
         let http = Arc::new(Http::new(config.timeout));
         let redactor = Redactor::new(config.secret_variables().flat_map(secrets::from_env));
         let secret = |account: &str, variable: &str| {
@@ -99,7 +90,7 @@ impl Channels {
         let mut accounts = BTreeMap::new();
         let mut add = |policy: Policy, adapter: Arc<dyn Adapter>| {
             let name = policy.account.clone();
-            let account = Account::new(policy, adapter, sink.clone(), redactor.clone(), &http);
+            let account = Account::new(policy, adapter, link.clone(), redactor.clone(), &http);
             accounts.entry(name).or_insert(Arc::new(account)).clone()
         };
 
@@ -132,7 +123,7 @@ impl Channels {
         Ok(Self { accounts, receivers: leased.into_iter().map(spawn).collect(), endpoints })
     }
 
-    pub fn accounts(&self) -> Vec<proto::Account> {
+    pub(crate) fn accounts(&self) -> Vec<proto::Account> {
         let describe = |(name, account): (&String, &Arc<Account>)| proto::Account {
             name: name.clone(),
             settlement: account.adapter.settlement().into(),
@@ -142,7 +133,7 @@ impl Channels {
     }
 
     /// Starts or stops the account's receiver. Each new stream brings the same lease again.
-    pub fn lease(&self, lease: Lease) {
+    pub(crate) fn lease(&self, lease: Lease) {
         if let Some(account) = self.accounts.get(&lease.account) {
             if lease.held { account.health.repeat() } else { account.health.forget() }
         }
@@ -152,18 +143,18 @@ impl Channels {
     }
 
     /// While `false`, nothing connects to a platform to receive. Sends and webhooks go on.
-    pub fn set_inbound(&self, on: bool) {
+    pub(crate) fn set_inbound(&self, on: bool) {
         self.receivers.values().for_each(|receiver| receiver.set_inbound(on));
     }
 
     /// Forgets every lease, because the boot that held them is over.
-    pub fn release_all(&self) {
+    pub(crate) fn release_all(&self) {
         self.receivers.values().for_each(Receiver::release);
     }
 
     /// Tries a send once, or with `verify` looks for an earlier try. A look that fails is
     /// `NOT_SENT`: it says nothing of the earlier try, and is worth repeating.
-    pub async fn send(&self, send: &proto::Send) -> SendReport {
+    pub(crate) async fn send(&self, send: &proto::Send) -> SendReport {
         let account = send.route.as_ref().and_then(|route| self.accounts.get(&route.account));
         let result = match account {
             Some(account) => account.deliver(send).await,
@@ -183,17 +174,17 @@ impl Channels {
     }
 
     /// Shows that the agent is at work, until the guard is dropped.
-    pub fn typing(&self, route: &Route) -> Typing {
+    pub(crate) fn typing(&self, route: &Route) -> Typing {
         Typing::start(self.accounts.get(&route.account).map(|account| &account.adapter), route)
     }
 
     /// `POST /webhooks/{name}`. It checks signatures, so it needs no bearer token.
-    pub fn router(&self) -> Router {
+    pub(crate) fn router(&self) -> Router {
         self.endpoints.clone().router()
     }
 
     /// Asks each platform whether it accepts the account's tokens. Sends no message.
-    pub async fn check(&self) -> Vec<Check> {
+    pub(crate) async fn check(&self) -> Vec<Check> {
         join_all(self.accounts.values().map(async |account| Check {
             account: account.name().to_owned(),
             result: account.adapter.check().await.map_err(|failure| account.explain(&failure)),

@@ -12,7 +12,7 @@ const DELAY: Duration = Duration::from_millis(250);
 
 /// The indicator goes off when this is dropped.
 #[must_use]
-pub struct Typing {
+pub(crate) struct Typing {
     _alive: Option<oneshot::Sender<()>>,
 }
 

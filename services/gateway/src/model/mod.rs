@@ -18,12 +18,12 @@ use resurgo_core::request::Request;
 use resurgo_proto::ModelResponse;
 use resurgo_service::config::ModelConfig;
 
-pub use self::endpoint::ModelSetupError;
+pub(crate) use self::endpoint::ModelSetupError;
 use self::{endpoint::Endpoint, failure::Kind, retry::Retries};
 
 /// What watchers see of an answer before it is whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Streamed<'a> {
+pub(crate) enum Streamed<'a> {
     Delta(&'a str),
     /// The deltas so far belong to an attempt that failed.
     Discard,
@@ -31,7 +31,7 @@ pub enum Streamed<'a> {
 
 /// Why there is no answer, in words for the user. It never holds a key or a server's address.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ModelError {
+pub(crate) enum ModelError {
     /// A shorter history may succeed.
     #[error("{0}")]
     ContextOverflow(String),
@@ -41,22 +41,22 @@ pub enum ModelError {
 
 /// Whether one configured model's server answers and accepts the key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ModelCheck {
-    pub name: String,
-    pub result: Result<(), String>,
+pub(crate) struct ModelCheck {
+    pub(crate) name: String,
+    pub(crate) result: Result<(), String>,
 }
 
 type OnEvent<'a> = dyn FnMut(Streamed<'_>) + Send + 'a;
 
 /// The configured model and its fallbacks, or the offline model if there are none.
-pub struct Models {
+pub(crate) struct Models {
     endpoints: Vec<Endpoint>,
     config: ModelConfig,
 }
 
 impl Models {
     /// Reads the API keys. It opens no connection.
-    pub fn new(config: &ModelConfig) -> Result<Self, ModelSetupError> {
+    pub(crate) fn new(config: &ModelConfig) -> Result<Self, ModelSetupError> {
         let endpoints = config
             .chain()
             .filter_map(|model| Some((model.provider?, model)))
@@ -71,27 +71,27 @@ impl Models {
     }
 
     /// The default model first. Never empty.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         let offline = self.endpoints.is_empty().then_some(offline::NAME);
         self.endpoints.iter().map(Endpoint::name).chain(offline)
     }
 
-    pub fn knows(&self, name: &str) -> bool {
+    pub(crate) fn knows(&self, name: &str) -> bool {
         self.names().any(|known| known == name)
     }
 
     /// The context size of the model that [`Models::complete`] asks first.
-    pub fn context_tokens(&self, model_override: &str) -> u32 {
+    pub(crate) fn context_tokens(&self, model_override: &str) -> u32 {
         let chosen = self.config.chain().find(|model| model.name == model_override);
         chosen.unwrap_or(&self.config).context_tokens
     }
 
-    pub fn largest_context(&self) -> usize {
+    pub(crate) fn largest_context(&self) -> usize {
         self.config.chain().map(|model| model.context_tokens as usize).fold(0, usize::max)
     }
 
     /// Asks each server about its models, which is not billed. Empty for the offline model.
-    pub async fn check(&self) -> Vec<ModelCheck> {
+    pub(crate) async fn check(&self) -> Vec<ModelCheck> {
         join_all(self.endpoints.iter().map(async |endpoint| ModelCheck {
             name: endpoint.name().to_owned(),
             result: endpoint.probe().await.map_err(|failure| endpoint.explain(&failure)),
@@ -105,7 +105,7 @@ impl Models {
     /// The prompt and the tools are encoded once for each `request.setup.hash`, so that must be
     /// their content hash, or empty. The caller fills in the answer's `setup_hash` and each call's
     /// `id` and `replay_safe`.
-    pub async fn complete(
+    pub(crate) async fn complete(
         &self,
         model_override: &str,
         request: &Request<'_>,
