@@ -87,6 +87,7 @@ async fn a_failed_command_names_its_cause_and_has_its_own_exit_code() -> Result<
         (&["send", "--image", "home/resurgo.toml"], 1, "no PNG"),
         (&["send"], 2, "Usage:"),
         (&["explain", "nobody"], 1, "there is no session \"nobody\""),
+        (&["breaker", "clear", &"g".repeat(5000)], 1, &format!("named {:?}", "g".repeat(200))),
         (&["history", "nobody"], 1, "there is no session \"nobody\""),
         (&["sessions", "delete", "nobody"], 1, "there is no session"),
         (&["restart", "b"], 1, "no gateway named \"b\""),

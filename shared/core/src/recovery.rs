@@ -145,15 +145,6 @@ fn passes_gate(turn: &Turn, installed: &Hook) -> bool {
 }
 
 impl Tail {
-    pub const ALL: [Self; 6] = [
-        Self::Input,
-        Self::ToolResult,
-        Self::OpenCall,
-        Self::UnknownEffect,
-        Self::Approval,
-        Self::Reply,
-    ];
-
     pub(crate) fn of(progress: &Progress) -> Self {
         match progress.current() {
             _ if progress.finish.is_some() => Self::Reply,

@@ -11,8 +11,8 @@ use std::{
 use rustix::process::{Signal, getpid, kill_process};
 
 /// Kills the process here, if `RESURGO_FAILPOINT=name[:N]` names this place and this is its Nth
-/// hit. Takes a format string with arguments, or one `Display` value, and evaluates them only while
-/// a failpoint is set. Compiles to nothing in a release build.
+/// hit. Takes a format string with arguments, and evaluates them only while a failpoint is set.
+/// Compiles to nothing in a release build.
 #[macro_export]
 macro_rules! failpoint {
     ($format:literal $($arguments:tt)*) => {
@@ -21,9 +21,6 @@ macro_rules! failpoint {
                 failpoint.pass(format_args!($format $($arguments)*));
             }
         }
-    };
-    ($name:expr) => {
-        $crate::failpoint!("{}", $name)
     };
 }
 
@@ -74,7 +71,6 @@ mod tests {
     #[test]
     fn arguments_are_not_evaluated_while_no_failpoint_is_set() {
         let name = || -> String { panic!("evaluated") };
-        failpoint!(name());
         failpoint!("before-{}", name());
     }
 }

@@ -12,7 +12,7 @@ impl Readiness {
         Self(watch::Sender::new(Err(reason.into())))
     }
 
-    /// Wakes watchers only on a change, so it is cheap to call after every commit.
+    /// Wakes watchers only on a change.
     pub fn set(&self, state: Result<(), String>) {
         self.0.send_if_modified(|current| {
             let changed = *current != state;

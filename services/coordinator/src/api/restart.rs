@@ -65,6 +65,6 @@ impl Api {
             let message = "the imported restart cannot be read back; keep the file, and try again";
             return Err(Refused::new(ErrorReason::StorageFailed, message).into());
         }
-        Ok(ImportSentinelResponse { imported: answer == Answer::Count(1) })
+        Ok(ImportSentinelResponse { imported: answer == Answer::Done })
     }
 }

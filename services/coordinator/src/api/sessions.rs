@@ -70,7 +70,7 @@ impl Api {
         only_tombstoned: bool,
     ) -> Result<u64, Failure> {
         let reset = Operation::ResetSession { session: key.into(), keep_history, only_tombstoned };
-        Ok((self.operate(reset).await? == Answer::Count(1)).into())
+        Ok((self.operate(reset).await? == Answer::Done).into())
     }
 
     async fn reset_tombstoned(&self, keep_history: bool) -> Result<u64, Failure> {

@@ -106,8 +106,10 @@ impl Outlets {
                     }
                 }
                 Action::Answer(request, answer) => {
-                    // A caller that has gone away needs no answer.
-                    self.askers.remove(&request).map(|asker| asker.send(answer));
+                    if let Some(asker) = self.askers.remove(&request) {
+                        // A caller that has gone away needs no answer.
+                        _ = asker.send(answer);
+                    }
                 }
             }
         }

@@ -90,7 +90,6 @@ impl Postgres {
                      expires_at = clock_timestamp() + $2 * INTERVAL '1 millisecond'
                    WHERE expires_at <= clock_timestamp() OR epoch = $3 OR ($3 = 0 AND address = $1)
                    RETURNING epoch";
-
         let claim = [
             Value::Label(Some(address.to_owned().into())),
             whole_millis(self.lease).to_value(),

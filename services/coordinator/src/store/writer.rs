@@ -12,8 +12,10 @@ use super::{
     Result, Store,
     sql::{Batch, Connection, Statement, values},
     sqlite,
-    tables::{delivered, deliveries, entries, gateways, ids, recoveries, schedules, sentinels},
-    tables::{sessions, setups, tasks, turns, usage},
+    tables::{
+        accounts, delivered, deliveries, entries, gateways, ids, recoveries, schedules, sentinels,
+        sessions, setups, tasks, turns, usage,
+    },
 };
 
 /// How often the length of SQLite's log is looked at.
@@ -50,7 +52,7 @@ impl<'a> Writer<'a> {
         let mut snapshot = Snapshot {
             reserved_ids: ids::reserved(db).await?,
             gateways: gateways::all(db).await?,
-            accounts: gateways::accounts(db).await?,
+            accounts: accounts::all(db).await?,
             turns,
             unreadable,
             tasks: tasks::live(db).await?,
@@ -92,7 +94,7 @@ impl<'a> Writer<'a> {
         usage::write(&mut batch, &changes.usage);
         recoveries::write(&mut batch, &changes.recoveries);
         gateways::write(&mut batch, &changes.gateways);
-        gateways::write_accounts(&mut batch, &changes.accounts);
+        accounts::write(&mut batch, &changes.accounts);
         deliveries::write(&mut batch, &changes.deliveries);
         delivered::write(&mut batch, &changes.delivered);
         tasks::write(&mut batch, &changes.tasks);

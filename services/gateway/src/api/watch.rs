@@ -161,8 +161,9 @@ impl Watcher {
             ended.retain(|turn| page.unsettled.iter().all(|report| report.turn_id != *turn));
             for turn in ended {
                 // It is not found if the session has been deleted.
-                let report = self.agent.link.report_of(turn).await;
-                report.into_iter().for_each(|report| self.push_report(report));
+                if let Ok(report) = self.agent.link.report_of(turn).await {
+                    self.push_report(report);
+                }
             }
             page.unsettled.into_iter().for_each(|report| self.push_report(report));
         }

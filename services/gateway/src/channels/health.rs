@@ -45,10 +45,8 @@ impl Health {
     pub(super) fn repeat(&self) {
         let state = lock(&self.state);
         if let Some(problem) = state.reported.clone() {
-            self.link.tell(Body::AccountHealth(AccountHealth {
-                account: self.account.clone(),
-                problem,
-            }));
+            let account = self.account.clone();
+            self.link.tell(Body::AccountHealth(AccountHealth { account, problem }));
         }
     }
 

@@ -14,8 +14,8 @@ const CLIENT_BYTES: usize = 256 * MIB;
 /// What a waiting client costs besides its input.
 const CLIENT_OVERHEAD: usize = 4096;
 /// A frame ends with the command that takes it past either of these.
-const FRAME_BYTES: usize = 4 * MIB;
-const FRAME_COMMANDS: usize = 1024;
+const FULL_FRAME_BYTES: usize = 4 * MIB;
+const FULL_FRAME_COMMANDS: usize = 1024;
 const RELAYED_EVENTS: usize = 16 * 1024;
 
 pub(crate) type Outcome = Result<Option<reply::Body>, Refused>;
@@ -145,11 +145,12 @@ impl Outstanding {
         let mut frame =
             LinkRequest { events: std::mem::take(&mut stream.events), ..Default::default() };
         let mut bytes = 0;
-        for (&id, pending) in self.commands.range(stream.sent_through + 1..).take(FRAME_COMMANDS) {
+        let unsent = self.commands.range(stream.sent_through + 1..);
+        for (&id, pending) in unsent.take(FULL_FRAME_COMMANDS) {
             frame.commands.push(Command { id, body: Some(pending.body.clone()) });
             stream.sent_through = id;
             bytes += pending.bytes;
-            if bytes > FRAME_BYTES {
+            if bytes > FULL_FRAME_BYTES {
                 break;
             }
         }

@@ -58,7 +58,6 @@ pub(crate) fn spawn(agent: Arc<Agent>, mut dispatch: Dispatch, lost: Cancellatio
     let task = async move {
         let mut transcript = agent.transcripts.take(dispatch.session_id);
         transcript.adopt(&mut dispatch);
-        let (progress, setup, script) = Default::default();
         let mut run = Run {
             agent,
             dispatch,
@@ -67,9 +66,9 @@ pub(crate) fn spawn(agent: Arc<Agent>, mut dispatch: Dispatch, lost: Cancellatio
             received_at,
             lost,
             transcript,
-            progress,
-            setup,
-            script,
+            progress: Progress::default(),
+            setup: None,
+            script: None,
         };
 
         let exit = AssertUnwindSafe(run.steps()).catch_unwind().await;
@@ -136,7 +135,9 @@ impl Run {
         else {
             return Err(Exit::Released);
         };
-        unstored.iter().for_each(|setup| setup.mark_stored());
+        if let Some(setup) = unstored {
+            setup.mark_stored();
+        }
         self.transcript.extend(written.entries);
         if written.released { Err(Exit::Released) } else { self.catch_up(written.last).await }
     }

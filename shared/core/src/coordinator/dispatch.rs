@@ -104,7 +104,13 @@ impl Coordinator {
     pub(super) fn dispatch_waiting_turns(&mut self) {
         self.lanes.measure_wave();
         // Settling a turn here can ready another, in a lane that has been served already.
-        while Lane::ALL.into_iter().fold(false, |served, lane| self.serve(lane) | served) {}
+        let mut served = true;
+        while served {
+            served = false;
+            for lane in Lane::ALL {
+                served |= self.serve(lane);
+            }
+        }
     }
 
     /// Says whether any turn left the lane.

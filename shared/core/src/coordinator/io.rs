@@ -27,7 +27,7 @@ pub enum Input {
 /// Something that an operator does.
 #[derive(Clone, Debug)]
 pub enum Operation {
-    /// Answers `Count(1)`, or `Count(0)` if `only_tombstoned` spared it.
+    /// Answers `Done`, or `Skipped` if `only_tombstoned` spared it.
     ResetSession {
         session: SessionKey,
         keep_history: bool,
@@ -50,7 +50,7 @@ pub enum Operation {
         force: bool,
         update: bool,
     },
-    /// Takes what `openclaw::parse_sentinel` returns. Answers `Count(0)` if the row existed.
+    /// Takes what `openclaw::parse_sentinel` returns. Answers `Skipped` if the row existed.
     ImportSentinel(Box<Sentinel>),
     /// An empty name clears every gateway's.
     ClearBreaker(String),
@@ -61,7 +61,7 @@ pub enum Operation {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Done,
-    Count(u64),
+    Skipped,
     Schedule(ScheduleInfo),
     Restart(SentinelId),
 }

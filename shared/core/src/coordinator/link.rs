@@ -1,6 +1,6 @@
 //! Sorts a gateway's frames into the transitions that they ask for.
 
-use resurgo_proto::{Admitted, Command, LinkRequest, Reply, command, directive, reply};
+use resurgo_proto::{Admitted, Command, LinkRequest, Reply, command::Body, directive, reply};
 
 use super::{Coordinator, StreamId};
 use crate::{ids::BootId, refusal::Refused};
@@ -20,8 +20,10 @@ impl Coordinator {
             self.relay(event, Some(stream));
         }
         for Command { id, body } in frame.commands {
-            if self.streams.contains_key(&stream) {
-                self.on_command(stream, boot, id, body);
+            if self.streams.contains_key(&stream)
+                && let Err(refused) = self.on_command(stream, boot, id, body)
+            {
+                self.reply(stream, id, Err(refused));
             }
         }
     }
@@ -31,35 +33,17 @@ impl Coordinator {
         stream: StreamId,
         boot: BootId,
         id: u64,
-        command: Option<command::Body>,
-    ) {
-        use command::Body;
-        let acknowledged = |()| None;
-        let outcome = match command {
+        command: Option<Body>,
+    ) -> Result<(), Refused> {
+        let unknown = || Refused::invalid("this coordinator does not know the command; update it");
+        let mut answer = None;
+        match command.ok_or_else(unknown)? {
             // Its reply waits for the end of the batch, when the turn may already run.
-            Some(Body::Admit(admit)) => match self.admit_call(stream, boot, id, admit) {
-                Ok(()) => return,
-                Err(refused) => Err(refused),
-            },
-            Some(Body::Write(write)) => self.write(boot, write).map(reply::Body::Written).map(Some),
-            Some(Body::AwaitTurn(wanted)) => self.await_turn(stream, &wanted.turn_id),
-            Some(Body::Ingest(ingest)) => self.ingest(boot, ingest).map(acknowledged),
-            Some(Body::RestartReport(report)) => {
-                self.on_restart_report(boot, report).map(acknowledged)
-            }
-            Some(other) => {
-                self.take_note(stream, boot, other);
-                Ok(None)
-            }
-            None => Err(Refused::invalid("this coordinator does not know the command; update it")),
-        };
-        self.reply(stream, id, outcome);
-    }
-
-    /// The commands that cannot be refused.
-    fn take_note(&mut self, stream: StreamId, boot: BootId, command: command::Body) {
-        use command::Body;
-        match command {
+            Body::Admit(admit) => return self.admit_call(stream, boot, id, admit),
+            Body::Write(write) => answer = Some(reply::Body::Written(self.write(boot, write)?)),
+            Body::AwaitTurn(wanted) => answer = self.await_turn(stream, &wanted.turn_id)?,
+            Body::Ingest(ingest) => self.ingest(boot, ingest)?,
+            Body::RestartReport(report) => self.on_restart_report(boot, report)?,
             Body::SendReport(report) => self.on_send_report(boot, report),
             Body::TaskReport(report) => self.on_task_report(report),
             Body::Evidence(evidence) => self.record_evidence(evidence),
@@ -67,12 +51,9 @@ impl Coordinator {
             Body::Subscribe(subscription) => self.subscribe(stream, subscription),
             Body::Drain(_) => self.on_drain(boot),
             Body::Goodbye(goodbye) => self.on_goodbye(boot, &goodbye.holdings.unwrap_or_default()),
-            Body::Admit(_)
-            | Body::Write(_)
-            | Body::AwaitTurn(_)
-            | Body::Ingest(_)
-            | Body::RestartReport(_) => {}
         }
+        self.reply(stream, id, Ok(answer));
+        Ok(())
     }
 
     fn await_turn(&mut self, stream: StreamId, turn: &str) -> Outcome {

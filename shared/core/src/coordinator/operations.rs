@@ -12,11 +12,10 @@ impl Coordinator {
         match operation {
             Operation::ResetSession { session, keep_history, only_tombstoned } => {
                 self.check_exists(&session)?;
-                let applies = !only_tombstoned || self.session(&session).tombstoned;
-                if applies {
-                    self.reset_session(&session, keep_history);
+                if only_tombstoned && !self.session(&session).tombstoned {
+                    return Ok(Answer::Skipped);
                 }
-                return Ok(Answer::Count(applies.into()));
+                self.reset_session(&session, keep_history);
             }
             Operation::DeleteSession(session) => {
                 self.check_exists(&session)?;
@@ -51,7 +50,9 @@ impl Coordinator {
                 return self.restart_by_operator(&gateway, force, update).map(Answer::Restart);
             }
             Operation::ImportSentinel(sentinel) => {
-                return Ok(Answer::Count(self.import_sentinel(*sentinel).into()));
+                if !self.import_sentinel(*sentinel) {
+                    return Ok(Answer::Skipped);
+                }
             }
             Operation::ClearBreaker(name) => {
                 if !self.clear_breaker(&name) {

@@ -47,7 +47,9 @@ impl Schedules {
 
     fn remove(&mut self, id: ScheduleId) -> Option<Schedule> {
         let job = self.jobs.remove(&id)?;
-        job.next_slot.map(|slot| self.slots.remove(&(slot, id)));
+        if let Some(slot) = job.next_slot {
+            self.slots.remove(&(slot, id));
+        }
         self.by_session.remove(&(job.session.clone(), id));
         Some(job)
     }

@@ -62,11 +62,11 @@ impl Coordinator {
             Work::Cron(schedule) => drop(self.schedules.running.insert(schedule, task.id)),
             // Once its own session has cancelled it, that session no longer waits for it.
             _ if task.cancel == Some(Cancel::Quiet) => {}
-            _ => self
-                .sessions
-                .get_mut(&task.session)
-                .into_iter()
-                .for_each(|it| it.work.tasks.push(task.id)),
+            _ => {
+                if let Some(session) = self.sessions.get_mut(&task.session) {
+                    session.work.tasks.push(task.id);
+                }
+            }
         }
         if let Some(session) = task.run_session().and_then(|key| self.sessions.get_mut(&key)) {
             session.work.run = Some(task.id);

@@ -126,13 +126,14 @@ pub struct Changes {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        // Entries, setups, usage and recoveries only ever change together with their turn.
+        // Setups and usage come only with an entry, and `delivered` only with a deleted delivery.
         self.erased.is_empty()
             && self.prune_tasks.is_none()
             && self.reserved_ids.is_none()
             && self.sessions.is_empty()
             && self.turns.is_empty()
             && self.entries.is_empty()
+            && self.recoveries.is_empty()
             && self.gateways.is_empty()
             && self.accounts.is_empty()
             && self.deliveries.is_empty()

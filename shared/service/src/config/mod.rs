@@ -15,7 +15,7 @@ mod tests;
 mod tools;
 mod trial;
 mod validate;
-pub mod values;
+mod values;
 
 use std::collections::BTreeMap;
 

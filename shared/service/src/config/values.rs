@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 const LONGEST: Duration = Duration::from_hours(10 * 366 * 24);
 
 /// A duration such as `"500ms"`, `"5m"` or `"1h30m"`.
-pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let parse = |text: String| {
         let span: Span = text.trim().parse().ok()?;
         let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
@@ -33,11 +33,11 @@ pub(super) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sock
 }
 
 /// An `http` or `https` URL. The error leaves the text out, because URLs can hold credentials.
-pub fn url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(super) fn url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     check_url(String::deserialize(deserializer)?)
 }
 
-pub fn optional_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+pub(super) fn optional_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     url(from).map(Some)
 }
 
@@ -65,7 +65,7 @@ fn check_url<E: Error>(text: String) -> Result<String, E> {
 
 /// The name of an environment variable. The error leaves the text out, because the usual mistake
 /// is to paste the secret itself.
-pub fn variable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(super) fn variable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let name = String::deserialize(deserializer)?;
     if name.is_empty() || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
         return Err(Error::custom("expected the name of an environment variable, not its value"));
@@ -73,7 +73,9 @@ pub fn variable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
     Ok(name)
 }
 
-pub fn optional_variable<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+pub(super) fn optional_variable<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<String>, D::Error> {
     variable(from).map(Some)
 }
 

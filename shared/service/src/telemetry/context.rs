@@ -54,17 +54,17 @@ pub fn traceparent_of(span: &Span) -> Option<String> {
 }
 
 /// The start of a new, sampled trace.
-pub fn new_traceparent() -> String {
+fn new_traceparent() -> String {
     let (trace, span) = (rand::random::<u128>().max(1), rand::random::<u64>().max(1));
     format!("00-{trace:032x}-{span:016x}-01")
 }
 
 /// A caller's header in its standard form, if it is valid.
-pub fn valid_traceparent(text: &str) -> Option<String> {
+fn valid_traceparent(text: &str) -> Option<String> {
     parse(text.trim()).as_ref().map(print)
 }
 
-pub fn trace_id(traceparent: &str) -> Option<&str> {
+fn trace_id(traceparent: &str) -> Option<&str> {
     parse(traceparent).and(traceparent.get(3..35))
 }
 

@@ -13,9 +13,7 @@ use tracing_subscriber::{
     util::{SubscriberInitExt, TryInitError},
 };
 
-pub use self::context::{
-    new_traceparent, set_parent, start_trace, trace_id, traceparent_of, valid_traceparent,
-};
+pub use self::context::{set_parent, start_trace, traceparent_of};
 use self::export::Exporter;
 use crate::config::Config;
 

@@ -1,9 +1,9 @@
-//! Gateways, and the channel accounts that are leased to them.
+//! Gateways, each with its latest boot.
 
 use std::collections::BTreeMap;
 
 use resurgo_core::{
-    state::{Account, Gateway, Life},
+    state::{Gateway, Life},
     time::Time,
 };
 use resurgo_proto::Bytes;
@@ -21,12 +21,6 @@ const UPSERT: Statement = Statement::Upsert {
     changing: "boot, process, life, started_at, last_seen, deaths",
 };
 const DELETE: Statement = Statement::Sql("DELETE FROM gateways WHERE name IN ({rows})");
-const UPSERT_ACCOUNT: Statement = Statement::Upsert {
-    table: "accounts",
-    key: "name",
-    fixed: "",
-    changing: "epoch, holder, cursor",
-};
 
 labels!(Life { Live => "live", Lost => "lost", Left => "left" });
 
@@ -51,23 +45,6 @@ pub(in crate::store) async fn all(db: &mut Connection) -> Result<Vec<Gateway>> {
             started_at: row.get("started_at")?,
             last_seen: row.get("last_seen")?,
             deaths: deaths.iter().map(|bytes| Time(i64::from_be_bytes(*bytes))).collect(),
-        })
-    })
-    .await
-}
-
-pub(in crate::store) fn write_accounts(batch: &mut Batch, accounts: &BTreeMap<String, Account>) {
-    let rows = accounts.values().map(|it| values![it.name, it.epoch, it.holder, it.cursor]);
-    batch.add(UPSERT_ACCOUNT, rows);
-}
-
-pub(in crate::store) async fn accounts(db: &mut Connection) -> Result<Vec<Account>> {
-    db.all("SELECT * FROM accounts ORDER BY name", [], |row| {
-        Ok(Account {
-            name: row.get("name")?,
-            epoch: row.get("epoch")?,
-            holder: row.maybe("holder"),
-            cursor: row.maybe("cursor"),
         })
     })
     .await

@@ -1,5 +1,6 @@
 //! The tables. Each file holds one record's columns and every statement that touches them.
 
+pub(super) mod accounts;
 pub(crate) mod delivered;
 pub(crate) mod deliveries;
 pub(crate) mod entries;
