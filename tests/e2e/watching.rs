@@ -111,10 +111,15 @@ async fn a_watcher_that_does_not_read_holds_up_no_turn_and_misses_no_entry() -> 
 async fn a_watch_follows_a_deleted_session_into_its_successor() -> Result<()> {
     let cluster = Cluster::start("").await?;
     cluster.client().ask("s", "one", "").await?;
-    let mut events = cluster.client().watch("s", None).await?;
-    cluster.admin().delete_session(DeleteSessionRequest { session: "s".into() }).await?;
+    let other = cluster.another_gateway("b");
+    other.start().await?;
+    let mut events = other.client().watch("s", None).await?;
 
+    // By the time that the watcher looks, the successor is as long as the deleted session was.
+    other.signal(Signal::STOP)?;
+    cluster.admin().delete_session(DeleteSessionRequest { session: "s".into() }).await?;
     let turn = cluster.client().ask("s", "two", "").await?;
+    other.signal(Signal::CONT)?;
     assert_eq!(until_completed(&mut events, &turn.turn_id).await?.entries, [1, 2]);
     Ok(())
 }

@@ -26,6 +26,8 @@ pub(super) struct Watcher {
     agent: Arc<Agent>,
     role: Role,
     session: String,
+    /// Of the session that had this name at the last read, or 0.
+    session_id: u64,
     watch: Watch,
     /// Events that are ready for the client.
     ready: VecDeque<WatchSessionResponse>,
@@ -55,6 +57,7 @@ impl Watcher {
             agent,
             role,
             session,
+            session_id: 0,
             watch,
             ready: VecDeque::new(),
             after: NEWEST,
@@ -138,8 +141,11 @@ impl Watcher {
             after: self.after,
             ..Default::default()
         };
-        let page = self.agent.link.read_entries(self.role, range).await?;
-        if self.live && self.after != NEWEST && page.last_number < self.after {
+        let read = self.agent.link.read_session(self.role, range).await?;
+        let page = read.page.unwrap_or_default();
+        let replaced = self.session_id != 0 && self.session_id != read.session_id;
+        self.session_id = read.session_id;
+        if self.live && self.after != NEWEST && (replaced || page.last_number < self.after) {
             // The session has been deleted, and whatever has its name now counts from one again.
             self.after = 0;
             return Ok(());
