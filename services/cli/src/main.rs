@@ -1,5 +1,6 @@
 //! The `resurgo` binary: both services, their supervisor, and the operator's commands.
 
+mod allocator;
 mod client;
 mod commands;
 mod output;
