@@ -62,8 +62,29 @@ struct Client {
 impl Connection {
     /// Starts or reaches the server, and learns its tools.
     pub(super) async fn open(config: &McpConfig, shelf: Shelf) -> Result<Self, McpError> {
+        let preferred_versions = vec![ProtocolVersion::LATEST];
+        let old_or_new = ClientLifecycleMode::Auto {
+            preferred_versions: preferred_versions.clone(),
+            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+        };
+        match Self::open_as(old_or_new, config, shelf.clone()).await {
+            // The library takes 10 s of silence for an old server, so a new one that is slow to
+            // start, as when it installs itself, gets a handshake that it refuses.
+            Err(McpError::HandshakeRefused(_)) => {
+                Self::open_as(ClientLifecycleMode::Discover { preferred_versions }, config, shelf)
+                    .await
+            }
+            opened => opened,
+        }
+    }
+
+    async fn open_as(
+        lifecycle: ClientLifecycleMode,
+        config: &McpConfig,
+        shelf: Shelf,
+    ) -> Result<Self, McpError> {
         if let Some(url) = &config.url {
-            let service = handshake(http(url, config)?, shelf).await?;
+            let service = handshake(http(url, config)?, lifecycle, shelf).await?;
             return Ok(Self { service, child: None });
         }
         let program = config.command.as_deref().unwrap_or_default();
@@ -73,7 +94,7 @@ impl Connection {
         let (process, pipes) = Tethered::spawn(command)
             .map_err(|error| McpError::Start(format!("{program}: {error}")))?;
         let child = Child::watch(process, pipes.stderr);
-        match handshake((pipes.stdout, pipes.stdin), shelf).await {
+        match handshake((pipes.stdout, pipes.stdin), lifecycle, shelf).await {
             Ok(service) => Ok(Self { service, child: Some(child) }),
             Err(error) => Err(child.explain(error).await),
         }
@@ -130,12 +151,9 @@ fn http(
 
 async fn handshake<E: std::error::Error + Send + Sync + 'static, A>(
     transport: impl IntoTransport<RoleClient, E, A>,
+    lifecycle: ClientLifecycleMode,
     shelf: Shelf,
 ) -> Result<RunningService<RoleClient, Client>, McpError> {
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::LATEST],
-        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
-    };
     let client = Client { shelf, listing: Default::default(), next_in_line: Semaphore::new(1) };
     let greeting = async {
         let service = client.serve_with_lifecycle(transport, lifecycle).await?;

@@ -98,12 +98,7 @@ impl Server {
         let (config, shelf) = (self.config.clone(), self.shelf.clone());
         let redactor = self.redactor.clone();
         let connecting = async move {
-            let mut opened = Connection::open(&config, shelf.clone()).await;
-            // The library takes 10 s of silence for an old server, so a new one whose first start
-            // is slow, as when it installs itself, gets a handshake that it refuses.
-            if matches!(opened, Err(McpError::HandshakeRefused(_))) {
-                opened = Connection::open(&config, shelf.clone()).await;
-            }
+            let opened = Connection::open(&config, shelf.clone()).await;
             opened.map(Arc::new).inspect_err(|error| warn(&shelf.server, error, &redactor))
         };
         let attempt = connecting.boxed().shared();

@@ -101,9 +101,9 @@ async fn a_server_that_cannot_start_offers_no_tools_and_says_why() {
     assert!(servers.check().await[0].1.as_ref().unwrap_err().contains("no licence"));
 }
 
-/// Speaks only the protocol without `initialize`, and is too slow for `discover` on its first start.
+/// Speaks only the protocol without `initialize`, and starts later than the library waits for it.
 const SLOW_STARTER: &str = r#"
-[ -e "$1/warm" ] || { touch "$1/warm"; read -r unanswered; }
+if [ -e "$1/started" ]; then sleep 11; else touch "$1/started"; read -r unanswered; fi
 fresh='"resultType":"complete","ttlMs":0,"cacheScope":"private"'
 while read -r request; do
   case $request in
