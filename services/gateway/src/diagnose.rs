@@ -4,7 +4,10 @@ use resurgo_service::config::{Config, ExecPolicy};
 
 use crate::{
     agent::Agent,
-    tools::{process::find_program, sandbox},
+    tools::{
+        process::{check_first_line, find_program},
+        sandbox,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,8 +85,12 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
 /// Only looks for the program, since running it would have effects.
 fn command_finding(subject: &str, key: &str, command: &[String]) -> Option<Finding> {
     let program = command.first()?;
-    let found = find_program(program).map(|file| file.display().to_string());
-    let result = found.ok_or_else(|| format!("{program:?} is missing, or is not executable"));
+    let result = match find_program(program) {
+        Some(file) => check_first_line(&file)
+            .map(|()| file.display().to_string())
+            .map_err(|error| error.to_string()),
+        None => Err(format!("{program:?} is missing, or is not executable")),
+    };
     Some(finding(subject, result, &format!("install it, or mend `{key}`")))
 }
 

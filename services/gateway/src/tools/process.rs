@@ -3,15 +3,19 @@
 use std::{
     env,
     ffi::OsStr,
-    io,
+    fs::File,
+    io::{self, Read},
     os::unix::process::CommandExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use rustix::fs::{Access, access};
 
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
+/// As much of a `#!` line as the kernel reads.
+const FIRST_LINE_BYTES: u64 = 256;
 
 pub(super) const SHELL: &str = "/bin/sh";
 
@@ -41,6 +45,9 @@ pub(crate) struct Group {
 impl Group {
     /// Makes a group, which `command` will start in.
     pub(crate) fn around(command: &mut Command) -> io::Result<Self> {
+        if let Some(file) = command.get_program().to_str().and_then(find_program) {
+            check_first_line(&file)?;
+        }
         let watchdog = tokio::process::Command::from(watchdog()).spawn()?;
         command.process_group(watchdog.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
         Ok(Self { watchdog })
@@ -89,6 +96,21 @@ pub(crate) fn find_program(program: &str) -> Option<PathBuf> {
     env::split_paths(&folders).map(|folder| folder.join(program)).find(runs)
 }
 
+/// The kernel's own error for a script that was saved on Windows says only that a file is missing.
+pub(crate) fn check_first_line(program: &Path) -> io::Result<()> {
+    let mut start = Vec::new();
+    // A program need not be readable.
+    let _ =
+        File::open(program).and_then(|file| file.take(FIRST_LINE_BYTES).read_to_end(&mut start));
+    let flaw = match start.split(|&byte| byte == b'\n').next() {
+        Some([0xEF, 0xBB, 0xBF, b'#', b'!', ..]) => "starts with a byte-order mark",
+        Some([b'#', b'!', .., b'\r']) => "has CRLF line endings",
+        _ => return Ok(()),
+    };
+    let remedy = "save it as plain UTF-8 with LF line endings";
+    Err(io::Error::other(format!("{} {flaw}; {remedy}", program.display())))
+}
+
 /// A number from a `/proc/PID/stat` file, by its position in proc(5).
 pub(super) fn stat_field(stat: &[u8], position: usize) -> Option<u64> {
     // The second field is the program's name, in brackets, and may hold any bytes.
@@ -114,6 +136,18 @@ mod tests {
         // The pipe ends only once `sleep`, which holds it too, is gone.
         let end = timeout(Duration::from_secs(20), pipes.stdout.read(&mut [0])).await;
         assert_eq!(end.unwrap().unwrap(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_script_from_windows_is_refused_with_the_cause() {
+        let script = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        rustix::fs::chmod(&*script, rustix::fs::Mode::RWXU).unwrap();
+        for (text, cause) in [("#!/bin/sh\r\n", "CRLF"), ("\u{feff}#!/bin/sh\n", "byte-order mark")]
+        {
+            std::fs::write(&script, text).unwrap();
+            let error = Group::around(&mut command(&script)).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]
