@@ -33,6 +33,7 @@ async fn any_history_goes_out_in_a_valid_request_that_is_never_truncated() {
         "model": MODEL,
         "stream": true,
         "truncate": false,
+        "shift": false,
         "options": { "num_ctx": 128_000 },
         "tools": [{ "type": "function", "function": function }],
         "messages": [

@@ -263,7 +263,9 @@ impl Reader for Signatures {
             Some("STOP") => Finish::Whole,
             Some("MAX_TOKENS") => Finish::TokenLimit,
             // A slip of sampling, which another attempt seldom repeats.
-            Some(why @ ("MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE")) => {
+            Some(
+                why @ ("MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL"),
+            ) => {
                 return Err(Failure::new(Kind::Broken, format!("its answer broke off ({why})")));
             }
             Some(why) => Finish::Withheld(why.to_owned()),

@@ -65,6 +65,7 @@ impl Wire for Ollama {
             model: &model.name,
             stream: true,
             truncate: false,
+            shift: false,
             options: Options {
                 num_ctx: model.context_tokens,
                 num_predict: model.max_output_tokens,
@@ -86,6 +87,8 @@ struct Body<'a> {
     stream: bool,
     /// By default Ollama drops old messages in silence. An overflow error gets them summarised.
     truncate: bool,
+    /// The same, for a context that fills up in the middle of an answer.
+    shift: bool,
     options: Options,
     #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<&'a RawValue>,
