@@ -91,11 +91,8 @@ async fn examine(client: &Client, fix: bool, report: &mut Report) -> anyhow::Res
         Ok(()) if config.file().exists() => good("config", config.file().display()),
         Ok(()) => good("config", "no file, so the defaults hold"),
     }];
-    let (status, gateway, surroundings) = tokio::join!(
-        status::fetch(client),
-        client.probe_gateway(),
-        resurgo_gateway::diagnose(config)
-    );
+    // Before the other checks, whose work would count against the services' time to answer.
+    let (status, gateway) = tokio::join!(status::fetch(client), client.probe_gateway());
     match &status {
         Ok(status) => findings.extend(judge(status)),
         Err(down) => {
@@ -103,7 +100,7 @@ async fn examine(client: &Client, fix: bool, report: &mut Report) -> anyhow::Res
             findings.extend(gateway.err().map(|down| bad("gateway", down, "run `resurgo up`")));
         }
     }
-    findings.extend(surroundings);
+    findings.extend(resurgo_gateway::diagnose(config).await);
     report.add(findings)?;
 
     // Last, because it reads the whole database.
