@@ -14,15 +14,15 @@ pub(super) fn check(ledger: &Ledger, findings: &mut Findings) {
     for Owed { key, chat, excused, repeats } in &ledger.owed {
         let places = places.get(key.as_str()).map_or(&[][..], Vec::as_slice);
         if places.len() > 1 + repeats {
-            let detail = format!("{chat} shows {key:.80?} {} times", places.len());
+            let detail = format!("{chat} shows {key:?} {} times", places.len());
             findings.add(Invariant::MessageNotDoubled, detail);
         }
         match places.first() {
             _ if *excused => {}
-            None => findings.add(Invariant::MessageDelivered, format!("{chat} lacks {key:.80?}")),
+            None => findings.add(Invariant::MessageDelivered, format!("{chat} lacks {key:?}")),
             Some(place) => {
                 if latest.insert(chat, *place).is_some_and(|before| before > *place) {
-                    findings.add(Invariant::MessagesInOrder, format!("{key:.80?} in {chat}"));
+                    findings.add(Invariant::MessagesInOrder, format!("{key:?} in {chat}"));
                 }
             }
         }

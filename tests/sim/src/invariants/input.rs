@@ -44,14 +44,14 @@ fn check_kept(accepted: &Accepted, lives: &[&Transcript], findings: &mut Finding
             && turn_id.as_ref().is_none_or(|id| *id == entry.turn_id)
     };
     if !lives.iter().any(|life| life.deleted || life.entries.iter().any(is_it)) {
-        findings.add(Invariant::InputKept, format!("{session} lacks {text:.80?} ({turn_id:?})"));
+        findings.add(Invariant::InputKept, format!("{session} lacks {text:?} ({turn_id:?})"));
     }
 }
 
 fn check_stored_once(Transcript { session, entries, .. }: &Transcript, findings: &mut Findings) {
     let messages = entries.iter().filter_map(input_of).filter(|it| it.kind() == InputKind::Message);
     for text in repeated(messages.map(|input| &input.text)) {
-        findings.add(Invariant::InputStoredOnce, format!("{session} has {text:.80?} twice"));
+        findings.add(Invariant::InputStoredOnce, format!("{session} has {text:?} twice"));
     }
 }
 

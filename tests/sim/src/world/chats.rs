@@ -188,7 +188,7 @@ impl World {
             self.reach("a send was repeated under its key");
         } else {
             let text = send.chunk.as_ref().map(|chunk| chunk.plain.clone()).unwrap_or_default();
-            note!(self, "the chat shows {delivery}: {text:.60?}");
+            note!(self, "the chat shows {delivery}: {text:?}");
             self.platforms[index].posts.push(Post { delivery, at: now, text });
         }
         let unanswered = self.strikes(Fault::SendUnanswered, 5);
