@@ -1,12 +1,16 @@
 //! A provider that errors, stalls or cuts its stream, with and without a fallback.
 
+use std::io::ErrorKind;
+
 use anyhow::Result;
 use resurgo_proto::{Image, SendMessageRequest, TurnStatus};
 use resurgo_test_support::{
     cluster::{Cluster, free_address, request},
     model::{Answer, FakeModel, ModelRequest},
+    wait::in_time,
 };
 use serde_json::json;
+use tokio::{io::AsyncReadExt, net::TcpListener};
 
 use crate::watching::until_completed;
 
@@ -136,5 +140,19 @@ async fn an_image_that_is_refused_after_a_restart_fails_only_its_own_turn() -> R
     cluster.gateway.restart().await?;
     assert_eq!(cluster.client().insist(photo("slow")).await?.status(), TurnStatus::Failed);
     assert_eq!(cluster.client().ask("s", "hello", "").await?.status(), TurnStatus::Completed);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_killed_gateway_resets_its_model_calls_and_so_leaves_their_ports_free() -> Result<()> {
+    let server = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}/v1", server.local_addr()?);
+    let cluster = Cluster::start(format!("[model]\nname = 'mute'\nbase_url = '{url}'")).await?;
+    cluster.client().send("s", "hello", "").await?;
+    let (mut call, _) = in_time("the model call", server.accept()).await??;
+
+    cluster.gateway.kill().await?;
+    let end = in_time("its end", call.read_to_end(&mut Vec::new())).await?;
+    assert_eq!(end.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
     Ok(())
 }

@@ -180,6 +180,9 @@ fn client(base: &Url, headers: HeaderMap) -> reqwest::Result<Client> {
     let mut builder = outbound::http_client()
         .default_headers(headers)
         .connect_timeout(CONNECT_TIMEOUT)
+        // A crash resets the connections. Closed ones would hold their ports for a minute, and the
+        // kernel's search for others would be most of a large recovery.
+        .tcp_linger(Duration::ZERO)
         // HTTP/2 would queue every call behind one connection's stream limit.
         .http1_only();
     if base.scheme() != "https" {
