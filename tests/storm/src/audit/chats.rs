@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use resurgo_core::notices::SLACK_COMMAND_HINT;
+use resurgo_core::notices::{REPLY_MAY_BE_MISSING, SLACK_COMMAND_HINT};
 use resurgo_proto::{DeliveryInfo, NoticeKind, entry::Body};
 use resurgo_sim::{
     Ledger,
@@ -23,7 +23,9 @@ pub(super) fn record(world: &World, dead_letters: &[DeliveryInfo], ledger: &mut 
 
         let prefix = format!("{}:", platform.fake.account());
         for transcript in ledger.transcripts.iter().filter(|it| it.session.starts_with(&prefix)) {
-            ledger.owed.extend(owed(transcript, &given_up));
+            let mut owed = owed(transcript, &given_up);
+            excuse_late_arrivals(&transcript.session, &ledger.posted, &mut owed);
+            ledger.owed.extend(owed);
         }
     }
 }
@@ -69,8 +71,46 @@ fn owed(transcript: &Transcript, given_up: &HashSet<&str>) -> Vec<Owed> {
     owed
 }
 
+/// A paused gateway may finish a send that has been given up meanwhile, and its receipt then clears
+/// the dead letter. What remains is the warning, in the place where the message was due.
+fn excuse_late_arrivals(chat: &str, posted: &[String], owed: &mut [Owed]) {
+    let (warning, own) = (key(chat, REPLY_MAY_BE_MISSING), key(chat, ""));
+    let posted = Vec::from_iter(posted.iter().filter(|key| key.starts_with(&own)));
+    let mut due = 0;
+    for message in owed.iter_mut().filter(|message| !message.excused) {
+        let Some(place) = posted.iter().position(|key| **key == message.key) else { continue };
+        let before = posted.get(due..place).unwrap_or_default();
+        let mut since_warning = before.iter().skip_while(|key| ***key != warning);
+        message.excused = since_warning.any(|key| **key != warning);
+        if !message.excused {
+            due = place + 1;
+        }
+    }
+}
+
 /// Without markup, which each platform renders in its own way.
 fn key(chat: &str, text: &str) -> String {
     let text = text.trim_end_matches(SLACK_COMMAND_HINT);
     format!("{chat} {}", String::from_iter(text.chars().filter(char::is_ascii_alphanumeric)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn excused(posted: &[&str]) -> [bool; 3] {
+        let posted = Vec::from_iter(posted.iter().map(|text| key("chat", text)));
+        let owe =
+            |text| Owed { key: key("chat", text), chat: "chat".into(), excused: false, repeats: 0 };
+        let mut owed = ["a", "b", "c"].map(owe);
+        excuse_late_arrivals("chat", &posted, &mut owed);
+        owed.map(|message| message.excused)
+    }
+
+    #[test]
+    fn only_a_message_with_a_warning_in_its_place_may_come_late() {
+        assert_eq!(excused(&["a", REPLY_MAY_BE_MISSING, "c", "b"]), [false, true, false]);
+        assert_eq!(excused(&["a", "c", "b"]), [false; 3]);
+        assert_eq!(excused(&[REPLY_MAY_BE_MISSING, "a", "c", "b"]), [false; 3]);
+    }
 }
